@@ -1,0 +1,1 @@
+"""Boundary-aware semantic segmentation of 3D point clouds."""

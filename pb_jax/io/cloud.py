@@ -1,0 +1,36 @@
+"""The in-memory cloud that every reader yields, and a re-readable source of such clouds."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+LABEL = "label"
+COLOUR = ("red", "green", "blue")
+CHUNK_POINTS = 1_000_000
+
+
+@dataclass(frozen=True)
+class PointCloud:
+    """N points and their per-point fields, with values as stored.
+
+    Field names are lower case. Whatever a format calls them, class codes are `label`, colours are `red`,
+    `green` and `blue`, and echoes are `intensity`, `return_number` and `number_of_returns`.
+    """
+
+    xyz: np.ndarray  # [N, 3] float64, metres
+    fields: Mapping[str, np.ndarray] = field(default_factory=dict)  # each [N]
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One cloud that can be read any number of times, in chunks and always in the same order."""
+
+    name: str  # shown in messages: a path, or a data set's own name for the cloud
+    chunks: Callable[[], Iterator[PointCloud]]
+    files: tuple[Path, ...] = ()  # their bytes identify the cloud; empty for arrays, which are not cached
+    group: str = ""  # the part of a data set that it belongs to, such as "Area_5" or "test"
