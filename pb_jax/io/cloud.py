@@ -34,3 +34,9 @@ class Source:
     chunks: Callable[[], Iterator[PointCloud]]
     files: tuple[Path, ...] = ()  # their bytes identify the cloud; empty for arrays, which are not cached
     group: str = ""  # the part of a data set that it belongs to, such as "Area_5" or "test"
+
+
+def spans(count: int) -> Iterator[slice]:
+    """The rows of each chunk of a cloud of `count` points."""
+    for start in range(0, count, CHUNK_POINTS):
+        yield slice(start, min(start + CHUNK_POINTS, count))

@@ -1,0 +1,23 @@
+"""LAS, LAZ and PLY files to and from `PointCloud`, in chunks."""
+
+from pb_jax.io.atomic import atomic_path
+from pb_jax.io.checks import checked
+from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
+from pb_jax.io.reading import array_source, file_source, find_clouds, read_cloud
+from pb_jax.io.writing import check_writable, write_cloud, write_labelled
+
+__all__ = [
+    "COLOUR",
+    "LABEL",
+    "PointCloud",
+    "Source",
+    "array_source",
+    "atomic_path",
+    "check_writable",
+    "checked",
+    "file_source",
+    "find_clouds",
+    "read_cloud",
+    "write_cloud",
+    "write_labelled",
+]

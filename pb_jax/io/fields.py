@@ -1,0 +1,85 @@
+"""What per-point fields are called, and a mapping that decodes them only on demand."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+
+from pb_jax.errors import InputError
+from pb_jax.io.cloud import COLOUR, LABEL
+
+AXES = ("x", "y", "z")
+FieldsOf = Callable[[slice], Mapping[str, np.ndarray]]
+
+# Spelt without underscores, so that ReturnNumber, return_number and "Return Number" are one entry.
+_SPELLINGS = {
+    LABEL: "label labels class classes classification classid semantic semantics semanticlabel semclass",
+    "return_number": "returnnumber returnnum",
+    "number_of_returns": "numberofreturns numreturns",
+    "gps_time": "gpstime",
+    **{colour: f"{colour[0]} diffuse{colour}" for colour in COLOUR},
+}
+_ALIASES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+
+
+def _plain(stored: str) -> str:
+    return re.sub(r"\s+", "_", stored.strip().lower()).removeprefix("scalar_") or "unnamed"
+
+
+def _canonical(stored: str) -> str:
+    return _ALIASES.get(_plain(stored).replace("_", ""), _plain(stored))
+
+
+def canonical_names(stored: Iterable[str], taken: Collection[str] = ()) -> list[str]:
+    """A distinct canonical name for each stored one.
+
+    Of two fields with one claim, the first that is stored under that very name wins, or else the first. The
+    other becomes `extra_<its own name>`.
+    """
+    stored = list(stored)
+    names: dict[int, str] = {}
+    for index in sorted(range(len(stored)), key=lambda i: stored[i] != _canonical(stored[i])):
+        name, fallback = _canonical(stored[index]), _plain(stored[index])
+        while name in taken or name in names.values():
+            name = fallback = f"extra_{fallback}"
+        names[index] = name
+    return [names[index] for index in range(len(stored))]
+
+
+def require_one_label(name: str, stored: Iterable[str]) -> None:
+    # Data sets disagree: beside `class`, `label` is as often an instance number as a prediction.
+    candidates = [field for field in stored if _canonical(field) == LABEL]
+    if len(candidates) > 1:
+        raise InputError(
+            f"{name}: {' and '.join(map(repr, candidates))} could each hold the class codes; "
+            f"rename those that do not, for example to 'other_{_plain(candidates[-1])}'"
+        )
+
+
+def prediction_name(name: str, foreign: Collection[str]) -> str:
+    """Where a predicted field goes: never over one of the `foreign` fields, which no prediction wrote."""
+    while name in foreign:
+        name = f"predicted_{name}"
+    return name
+
+
+class LazyFields(Mapping[str, np.ndarray]):
+    """Decodes a field on first use, since most of a point record is never looked at."""
+
+    def __init__(self, decoders: Mapping[str, Callable[[], np.ndarray]]) -> None:
+        self._decoders = decoders
+        self._decoded: dict[str, np.ndarray] = {}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._decoded:
+            self._decoded[name] = self._decoders[name]()
+        return self._decoded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._decoders
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoders)
+
+    def __len__(self) -> int:
+        return len(self._decoders)

@@ -1,0 +1,129 @@
+"""Where everything lies in a LAS or LAZ file.
+
+laspy's own header object will not do for a faithful copy: it re-encodes the records that it knows, shortens
+full-length descriptions, reads one extra-bytes record only, and takes a cut-off record for a whole one.
+"""
+
+import struct
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import laspy
+import numpy as np
+from laspy.vlrs.known import ExtraBytesStruct
+
+from pb_jax.errors import InputError
+from pb_jax.io.streams import cut_off, read_at, size_of, too_few
+
+# The entries of the public header that are needed here: type and byte offset.
+_ENTRIES = {
+    "encoding": ("<u2", 6),
+    "minor": ("u1", 25),
+    "header_size": ("<u2", 94),
+    "points_start": ("<u4", 96),
+    "vlr_count": ("<u4", 100),
+    "format": ("u1", 104),
+    "point_size": ("<u2", 105),
+    "legacy_count": ("<u4", 107),
+    "legacy_returns": ("5<u4", 111),
+    "scale": ("3<f8", 131),
+    "offset": ("3<f8", 155),
+    "waveform_start": ("<u8", 227),  # from LAS 1.3
+    "evlr_start": ("<u8", 235),  # from LAS 1.4, like those below
+    "evlr_count": ("<u4", 243),
+    "count": ("<u8", 247),
+    "returns": ("15<u8", 255),
+}
+_HEADER = np.dtype(_ENTRIES)  # type: ignore[call-overload]
+OLDEST_HEADER_SIZE, HEADER_SIZE = 227, 375
+VLR, _EVLR = struct.Struct("<2x16sHH32s"), struct.Struct("<2x16sHQ32s")
+LASZIP, EXTRA_BYTES = (b"laszip encoded", 22204), (b"LASF_Spec", 4)
+COMPRESSED = 0x80  # a bit of the point format's number
+_INTERNAL_WAVEFORMS = 0x02  # a bit of the global encoding
+
+
+@dataclass(frozen=True)
+class Record:
+    """A variable-length record, ordinary or extended, as byte offsets into the file."""
+
+    key: tuple[bytes, int]  # user and record id
+    start: int
+    data_start: int
+    stop: int
+
+    def data(self, stream: BinaryIO) -> bytes:
+        return read_at(stream, self.data_start, self.stop - self.data_start, "records")
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: bytes  # as far as the version defines it, up to LAS 1.4
+    count: int
+    point_format: laspy.PointFormat  # the standard dimensions alone
+    point_size: int
+    extras: list[tuple[int, ExtraBytesStruct]]  # each with its byte offset within a point
+    vlrs: list[Record]
+    evlrs: list[Record]
+
+
+def entries(header: bytes | bytearray) -> np.ndarray:
+    """The header's entries by name. Those that its version lacks are zero; a full bytearray is editable."""
+    padded = header if len(header) == HEADER_SIZE else header.ljust(HEADER_SIZE, b"\0")
+    return np.frombuffer(padded, _HEADER).reshape(())
+
+
+def read_layout(stream: BinaryIO) -> Layout:
+    stream.seek(0)
+    if stream.read(4) != b"LASF":
+        raise InputError(f"{stream.name}: not a LAS or LAZ file (it does not start with 'LASF')")
+    head = entries(read_at(stream, 0, OLDEST_HEADER_SIZE, "header"))
+    defined = HEADER_SIZE if head["minor"] >= 4 else 235 if head["minor"] == 3 else OLDEST_HEADER_SIZE
+    header = read_at(stream, 0, min(defined, int(head["header_size"])), "header")
+    head = entries(header)
+    format_id, point_size = int(head["format"]) & 0x3F, int(head["point_size"])
+    if format_id > 10 or point_size < laspy.PointFormat(format_id).size:
+        raise cut_off(stream, f"no point format {format_id} has {point_size} bytes a point")
+    if not head["scale"].all():
+        raise cut_off(stream, "a coordinate scale is zero")
+
+    count, start = int(head["count"] or head["legacy_count"]), int(head["points_start"])
+    vlrs = _records(stream, VLR, int(head["header_size"]), int(head["vlr_count"]))
+    if start < (vlrs[-1].stop if vlrs else head["header_size"]):
+        raise cut_off(stream, "its points start inside its header")
+    evlr_start, evlr_count = int(head["evlr_start"]), int(head["evlr_count"])
+    if head["minor"] == 3 and head["encoding"] & _INTERNAL_WAVEFORMS and head["waveform_start"]:
+        evlr_start, evlr_count = int(head["waveform_start"]), 1
+    stop = min(size_of(stream), evlr_start) if evlr_count else size_of(stream)
+    if not head["format"] & COMPRESSED and count > (held := max(0, stop - start) // point_size):
+        raise too_few(stream, count, held)
+    evlrs = _records(stream, _EVLR, evlr_start, evlr_count)
+
+    point_format = laspy.PointFormat(format_id)
+    described = b"".join(record.data(stream) for record in vlrs + evlrs if record.key == EXTRA_BYTES)
+    extras = _extras(stream, described, point_format.size, point_size)
+    return Layout(header, count, point_format, point_size, extras, vlrs, evlrs)
+
+
+def _records(stream: BinaryIO, form: struct.Struct, start: int, count: int) -> list[Record]:
+    records = []
+    for _ in range(count):
+        user, number, size, _ = form.unpack(read_at(stream, start, form.size, "variable-length records"))
+        stop = start + form.size + size
+        if stop > size_of(stream):
+            raise cut_off(stream, "it ends inside its variable-length records")
+        records.append(Record((user.split(b"\0")[0], number), start, start + form.size, stop))
+        start = stop
+    return records
+
+
+def _extras(stream: BinaryIO, described: bytes, offset: int, stop: int) -> list[tuple[int, ExtraBytesStruct]]:
+    extras, size = [], ExtraBytesStruct.size()
+    for at in range(0, len(described) - size + 1, size):
+        extra = ExtraBytesStruct.from_buffer_copy(described, at)
+        if extra.data_type > 30:
+            raise cut_off(stream, f"its extra bytes have the unknown type {extra.data_type}")
+        if offset + extra.dtype().itemsize > stop:
+            break  # tools that strip extra bytes often leave their description behind
+        extras.append((offset, extra))
+        offset += extra.dtype().itemsize
+    return extras
