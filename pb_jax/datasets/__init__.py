@@ -1,0 +1,1 @@
+"""Data sets: a label table and a reader each."""

@@ -1,0 +1,79 @@
+"""An oblique view of a cloud: which point each pixel shows. Found once, then painted once per panel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+_AZIMUTH, _ELEVATION = np.radians(35), np.radians(38)
+_MAX_RADIUS = 9  # pixels, of the disc drawn for a point
+
+
+@dataclass(frozen=True)
+class View:
+    point: np.ndarray  # [H, W] index of the point shown, or -1
+    shade: np.ndarray  # [H, W] brightness in 0..1, lower behind an edge
+
+    def paint(self, colours: np.ndarray) -> np.ndarray:
+        """The picture [H, W, 3] of per-point colours [N, 3] in 0..1, on white."""
+        return np.where(self.point[..., None] < 0, 1.0, colours[self.point] * self.shade[..., None])
+
+
+def look(xyz: np.ndarray, shape: tuple[int, int], cutaway: bool) -> View:
+    """Fits points [N, 3] (metres, z up) into `shape` = (rows, columns), by parallel projection."""
+    x, y, z = (xyz - xyz.min(axis=0)).T
+    right = x * np.cos(_AZIMUTH) - y * np.sin(_AZIMUTH)
+    away = x * np.sin(_AZIMUTH) + y * np.cos(_AZIMUTH)
+    spacing = _spacing(xyz)
+    shown = _interior(right, away, z, spacing) if cutaway else np.arange(len(xyz))
+    down = -away * np.sin(_ELEVATION) - z * np.cos(_ELEVATION)
+    depth = away * np.cos(_ELEVATION) - z * np.sin(_ELEVATION)
+    shown = shown[np.argsort(depth[shown])]
+
+    screen = np.stack([down[shown], right[shown]], axis=1)  # [M, 2] metres
+    screen -= (screen.min(axis=0) + screen.max(axis=0)) / 2
+    frame = np.array(shape) - 2 * (_MAX_RADIUS + 1)
+    scale = (frame / np.maximum(np.ptp(screen, axis=0), 1e-9)).min()  # pixels per metre
+    row, column = (screen * scale + np.array(shape) / 2).astype(int).T
+
+    # Points are sorted near to far, so a pixel shows the lowest rank among the discs that cover it.
+    centres = np.full(shape, len(shown), np.int32)
+    np.minimum.at(centres, (row, column), np.arange(len(shown), dtype=np.int32))
+    radius = np.clip(0.92 * spacing * scale, 1, _MAX_RADIUS)
+    offsets = np.indices((2 * _MAX_RADIUS + 1,) * 2).reshape(2, -1).T - _MAX_RADIUS
+    rank = centres.copy()
+    for offset in offsets[np.hypot(*offsets.T) <= radius]:
+        np.minimum(rank, np.roll(centres, offset, axis=(0, 1)), out=rank)
+    point = np.append(shown, -1)[rank]
+    return View(point, _shade(np.where(point < 0, np.inf, depth[point] * scale), int(radius) + 1))
+
+
+def _spacing(xyz: np.ndarray) -> float:
+    """The side in metres of the patch of surface that a typical point stands for."""
+    k = min(9, len(xyz))
+    tree = KDTree(xyz, balanced_tree=False, compact_nodes=False)
+    reach, _ = tree.query(xyz[:: len(xyz) // 1000 + 1], [k])
+    return float(np.median(reach) * np.sqrt(np.pi / k))
+
+
+def _interior(right: np.ndarray, away: np.ndarray, height: np.ndarray, spacing: float) -> np.ndarray:
+    """Indices of the points left without the ceiling and the walls that face away from the viewer."""
+    floor, ceiling = np.quantile(height, (0.01, 0.99))
+    level = (height - floor) / max(ceiling - floor, 1e-9)
+    # The near wall is the front of each upright slice along the line of sight, whatever the floor plan.
+    width = max(0.08, 2 * spacing)
+    _, strip = np.unique(right // width, return_inverse=True)
+    front = np.full(strip.max() + 1, np.inf)
+    np.minimum.at(front, strip, away)
+    return np.flatnonzero((level < 0.02) | ((level < 0.92) & (away > front[strip] + 3 * width)))
+
+
+def _shade(depth: np.ndarray, reach: int) -> np.ndarray:
+    """Darkens what lies behind its surroundings (eye-dome lighting). `depth` [H, W] is in pixels."""
+    depth = np.minimum(depth, depth[np.isfinite(depth)].max())
+    behind = sum(
+        np.clip((depth - np.roll(depth, step, axis)) / reach - 1.5, 0, 8)
+        for axis in (0, 1)
+        for step in (-reach, reach)
+    )
+    return 0.55 + 0.45 * np.exp(-0.09 * behind)
