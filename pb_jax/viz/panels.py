@@ -66,7 +66,7 @@ def save_panels(
         axes.set_title(name, fontsize=14)
         axes.set_axis_off()
 
-    key = figure.add_subplot(grid[1, 2])
+    key = figure.add_subplot(grid[1, 2] if truth is not None else grid[:, 2].subgridspec(4, 1)[1:3])
     _draw_key(key, [*class_names, "ignored"], palette, np.concatenate(list(classes.values())))
     count = f"{total:,} points" if total == len(drawn) else f"{len(drawn):,} of {total:,} points"
     key.text(0.5, 0.02, count + ", cut away" * cutaway, ha="center", color="0.4", transform=key.transAxes)

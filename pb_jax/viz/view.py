@@ -39,7 +39,7 @@ def look(xyz: np.ndarray, shape: tuple[int, int], cutaway: bool) -> View:
     # Points are sorted near to far, so a pixel shows the lowest rank among the discs that cover it.
     centres = np.full(shape, len(shown), np.int32)
     np.minimum.at(centres, (row, column), np.arange(len(shown), dtype=np.int32))
-    radius = np.clip(0.92 * spacing * scale, 1, _MAX_RADIUS)
+    radius = np.clip(0.9 * spacing * scale, 1, _MAX_RADIUS)
     offsets = np.indices((2 * _MAX_RADIUS + 1,) * 2).reshape(2, -1).T - _MAX_RADIUS
     rank = centres.copy()
     for offset in offsets[np.hypot(*offsets.T) <= radius]:
@@ -63,9 +63,14 @@ def _interior(right: np.ndarray, away: np.ndarray, height: np.ndarray, spacing: 
     # The near wall is the front of each upright slice along the line of sight, whatever the floor plan.
     width = max(0.08, 2 * spacing)
     _, strip = np.unique(right // width, return_inverse=True)
-    front = np.full(strip.max() + 1, np.inf)
+    front, back, wall = (np.full(strip.max() + 1, start) for start in (np.inf, -np.inf, np.inf))
     np.minimum.at(front, strip, away)
-    return np.flatnonzero((level < 0.02) | ((level < 0.92) & (away > front[strip] + 3 * width)))
+    np.maximum.at(back, strip, away)
+    # Floors and sills stick out, so find the wall at head height. Across an opening that finds the far wall.
+    head = (level > 0.5) & (level < 0.7)
+    np.minimum.at(wall, strip[head], away[head])
+    cut = np.where(wall < (front + back) / 2, wall, front) + 3 * width
+    return np.flatnonzero((level < 0.02) | ((level < 0.92) & (away > cut[strip])))
 
 
 def _shade(depth: np.ndarray, reach: int) -> np.ndarray:
