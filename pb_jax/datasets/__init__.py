@@ -1,1 +1,5 @@
-"""Data sets: a label table and a reader each."""
+"""Data sets by name. Each is a module with a label table `CLASSES` and `sources(root, merge_rooms)`."""
+
+from pb_jax.datasets import s3dis, sensaturban
+
+DATASETS = {"s3dis": s3dis, "sensaturban": sensaturban}

@@ -137,4 +137,4 @@ class _Builder:
 
 
 def _inside(points: np.ndarray, low: ArrayLike, high: ArrayLike) -> np.ndarray:
-    return ((points >= np.asarray(low)) & (points <= np.asarray(high))).all(axis=1)
+    return np.logical_and.reduce((points >= np.asarray(low)) & (points <= np.asarray(high)), axis=1)
