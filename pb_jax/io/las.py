@@ -36,12 +36,15 @@ def raw_points(stream: BinaryIO, layout: Layout) -> Iterator[tuple[slice, np.nda
     head = entries(layout.header)
     stream.seek(int(head["points_start"]))
     try:
-        compressed = head["format"] & COMPRESSED and layout.count
-        fill = _decompressor(stream, layout).decompress_many if compressed else stream.readinto  # type: ignore[attr-defined]
+        decompressor = _decompressor(stream, layout) if head["format"] & COMPRESSED else None
         for rows in spans(layout.count):
-            raw = np.zeros((rows.stop - rows.start, layout.point_size), np.uint8)
-            fill(raw.reshape(-1))
-            yield rows, raw
+            size = (rows.stop - rows.start) * layout.point_size
+            if decompressor:
+                raw = np.zeros(size, np.uint8)
+                decompressor.decompress_many(raw)
+            else:
+                raw = np.frombuffer(read_at(stream, stream.tell(), size, "points"), np.uint8)
+            yield rows, raw.reshape(-1, layout.point_size)
     except lazrs.LazrsError as error:
         raise cut_off(stream, f"its {layout.count} points cannot be decompressed ({error})") from error
 

@@ -41,9 +41,9 @@ def point_format_for(stream: BinaryIO, codes: Sequence[int]) -> laspy.PointForma
     keys = {record.key for record in layout.vlrs + layout.evlrs}
     if _GEOTIFF in keys and _WKT not in keys:
         raise InputError(
-            f"{stream.name}: point format {old.id} holds class codes up to 31, not {max(codes)}, and the newer "
-            "formats do not allow this file's GeoTIFF coordinate system; convert it to LAS 1.4 point format "
-            f"{_WITH_8_BIT_CLASSES[old.id]} with a WKT coordinate system first, or write a .ply file"
+            f"{stream.name}: point format {old.id} holds class codes up to 31, not {max(codes)}, and the "
+            "newer formats do not allow this file's GeoTIFF coordinate system; convert it first to LAS 1.4 "
+            f"point format {_WITH_8_BIT_CLASSES[old.id]} with a WKT coordinate system, or write a .ply file"
         )
     return laspy.PointFormat(_WITH_8_BIT_CLASSES[old.id])
 
@@ -119,7 +119,7 @@ def _descriptor(name: str, data_type: int, options: int = 0) -> ExtraBytesStruct
 
 
 def _place(layout: Layout, names: list[str]) -> tuple[dict[str, int], list[ExtraBytesStruct]]:
-    """Each predicted field's byte offset within the old point, and descriptors for the bytes that it gains."""
+    """Each predicted field's byte offset within the old point, and descriptors for the bytes it gains."""
     # A bare float32 is what an earlier prediction left. Scanners write a `confidence` of their own, too.
     earlier = {
         extra.name.decode(errors="replace"): offset
@@ -127,7 +127,7 @@ def _place(layout: Layout, names: list[str]) -> tuple[dict[str, int], list[Extra
         if extra.data_type == _FLOAT32 and not extra.options
     }
     foreign = field_decoders(layout).keys() - earlier.keys()
-    offsets, added = {}, []
+    offsets, added = {}, list[ExtraBytesStruct]()
     for name in names:
         stored = prediction_name(name, foreign)
         offsets[name] = earlier.get(stored, layout.point_size + 4 * len(added))

@@ -87,9 +87,7 @@ def array_source(cloud: PointCloud, name: str = "array") -> Source:
     for given, canonical in zip(cloud.fields, canonical_names(cloud.fields, AXES), strict=True):
         values = fields[canonical] = _numeric(name, given, cloud.fields[given])
         if values.shape != (len(xyz),):
-            raise InputError(
-                f"{name}: {given!r} must have the shape [{len(xyz)}], one value a point, not {list(values.shape)}"
-            )
+            raise InputError(f"{name}: {given!r} must have the shape [{len(xyz)}], not {list(values.shape)}")
 
     def chunk(rows: slice) -> PointCloud:
         return PointCloud(

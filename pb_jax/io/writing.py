@@ -34,7 +34,8 @@ def check_writable(source: Path, target: Path, codes: Sequence[int]) -> None:
     source, target = Path(source), Path(target)
     check_header(source)
     _check_target(target)
-    if target.exists() and target.samefile(source):
+    real = target.resolve()  # also through `..` after a folder that is yet to be made
+    if real.exists() and real.samefile(source):
         raise InputError(f"{target}: the output would overwrite the input {source}; choose another name")
     format_of(target).check_codes(target, codes)
     if format_of(source) is format_of(target) is las:

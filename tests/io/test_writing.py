@@ -1,0 +1,96 @@
+import laspy
+import meshio
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from pb_jax.errors import InputError
+from pb_jax.io import PointCloud, check_writable, read_cloud, write_cloud, write_labelled
+
+XYZ = np.random.default_rng(0).random((20, 3)) * 1000 + [5e5, 5e6, 0]
+COUNTS = np.arange(20)
+FIELDS = {"label": COUNTS * 10, "red": COUNTS, "green": COUNTS + 1, "blue": COUNTS + 2, "height": COUNTS / 3}
+FIELDS |= {"intensity": COUNTS * 100.0, "return_number": COUNTS % 4, "edge": COUNTS > 5}
+
+
+@pytest.mark.parametrize("suffix", [".las", ".laz", ".ply"])
+def test_a_new_file_keeps_precision_and_fields(tmp_path, small_chunks, suffix):
+    write_cloud(path := tmp_path / "new" / f"a{suffix}", PointCloud(XYZ, FIELDS))
+    cloud = read_cloud(path)
+    theirs = meshio.read(path).points if suffix == ".ply" else laspy.read(path).xyz
+    assert_array_equal(cloud.xyz, theirs)
+    assert_allclose(cloud.xyz, XYZ, rtol=0, atol=0 if suffix == ".ply" else 5.1e-5)
+    for name, values in FIELDS.items():
+        assert_array_equal(cloud.fields[name], values)
+
+
+@pytest.mark.parametrize("extent", [0, 1e-2, 1e7])
+def test_the_las_scale_suits_the_extent(tmp_path, extent):
+    xyz = np.random.default_rng(0).random((20, 3)) * extent + 45.5
+    write_cloud(tmp_path / "a.las", PointCloud(xyz))
+    assert_allclose(read_cloud(tmp_path / "a.las").xyz, xyz, rtol=0, atol=max(extent * 1e-9, 1e-8))
+
+
+def test_values_that_a_las_dimension_would_round_go_into_extra_bytes(tmp_path, small_chunks):
+    values = np.where(COUNTS == 10, 0.5, 1)
+    write_cloud(
+        tmp_path / "a.las", PointCloud(XYZ, dict.fromkeys(["intensity", "red", "green", "blue"], values))
+    )
+    fields = read_cloud(tmp_path / "a.las").fields
+    assert_array_equal([fields["extra_intensity"], fields["red"]], [values, values])
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "cause"),
+    [
+        ("a.las", {"label": COUNTS - 1}, "not -1"),
+        ("a.las", {"n" * 33: COUNTS}, "32 bytes"),
+        ("a.ply", {"label": COUNTS << 32}, "32 bits"),
+        ("a.xyz", {}, "unsupported"),
+    ],
+)
+def test_write_cloud_refuses(tmp_path, name, fields, cause):
+    with pytest.raises(InputError, match=cause):
+        write_cloud(tmp_path / name, PointCloud(XYZ, fields))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("source", "target"), [("a.laz", "b.ply"), ("a.ply", "b.laz")])
+def test_conversion(tmp_path, predict, small_chunks, source, target):
+    write_cloud(tmp_path / source, PointCloud(XYZ, {**FIELDS, "confidence": COUNTS}))
+    fields = predict(tmp_path / source, tmp_path / target, codes=(2, 200))
+    fields |= {"predicted_confidence": fields["confidence"], "confidence": COUNTS}
+    cloud = read_cloud(tmp_path / target)
+    assert_allclose(cloud.xyz, XYZ, rtol=0, atol=5.1e-5)
+    for name, values in (FIELDS | fields).items():
+        assert_array_equal(cloud.fields[name], values)
+
+
+@pytest.mark.parametrize("name", ["in.las", "soft.las", "hard.las", "new/../in.las"])
+def test_the_input_is_never_overwritten(make_las, predict, tmp_path, name):
+    data = (source := make_las()).read_bytes()
+    (tmp_path / "soft.las").symlink_to(source)
+    (tmp_path / "hard.las").hardlink_to(source)
+    with pytest.raises(InputError, match="would overwrite the input"):
+        predict(source, tmp_path / name)
+    assert source.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("a.txt", "unsupported"), ("dir.las", "is a folder"), ("in.las/a.las", "not a folder")],
+)
+def test_unusable_targets(make_las, tmp_path, name, cause):
+    (tmp_path / "dir.las").mkdir()
+    with pytest.raises(InputError, match=cause):
+        check_writable(make_las(), tmp_path / name, [2])
+
+
+@pytest.mark.parametrize(("late", "cause"), [([64] * 7, "not among the codes"), ([2], "one value a point")])
+def test_a_failure_halfway_keeps_the_earlier_output(make_las, tmp_path, small_chunks, late, cause):
+    source, target = make_las(), tmp_path / "out.laz"
+    target.write_bytes(b"earlier")
+    with pytest.raises(ValueError, match=cause):
+        write_labelled(source, target, lambda rows: {"label": late if rows.start else [2] * 7}, [2])
+    assert target.read_bytes() == b"earlier"
+    assert set(tmp_path.iterdir()) == {source, target}
