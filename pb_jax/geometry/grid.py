@@ -1,0 +1,87 @@
+"""Grid subsampling: which cell holds each point, and what a cell takes from its points."""
+
+import numpy as np
+
+from pb_jax.geometry.jit import kernel
+
+
+@kernel
+def assign_cells(points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
+    """The cell of each point [N] and each cell's integer coordinates [M, 3], in order of first appearance.
+
+    A hash table, so that memory follows the number of points and not the extent of the cloud.
+    """
+    slots = 16
+    while slots < 2 * len(points):
+        slots *= 2
+    table = np.full(slots, -1, np.int32)
+    coordinates = np.empty((len(points), 3), np.int64)
+    cell_of_point = np.empty(len(points), np.int32)
+    cells = 0
+    for i in range(len(points)):
+        x = np.int64(np.floor(points[i, 0] / size))
+        y = np.int64(np.floor(points[i, 1] / size))
+        z = np.int64(np.floor(points[i, 2] / size))
+        slot = (x * 0x1E3779B97F4A7C15 + y * 0x42B2AE3D27D4EB4F + z * 0x165667B19E3779F9) >> 24
+        while True:
+            slot &= slots - 1
+            cell = table[slot]
+            if cell < 0:
+                cell = table[slot] = cells
+                coordinates[cell, 0], coordinates[cell, 1], coordinates[cell, 2] = x, y, z
+                cells += 1
+                break
+            if coordinates[cell, 0] == x and coordinates[cell, 1] == y and coordinates[cell, 2] == z:
+                break
+            slot += 1
+        cell_of_point[i] = cell
+    return cell_of_point, coordinates[:cells]
+
+
+@kernel
+def cell_means(values: np.ndarray, cell_of_point: np.ndarray, cells: int) -> np.ndarray:
+    """The float64 mean [M, C] of `values` [N, C] in each cell."""
+    sums = np.zeros((cells, values.shape[1]))
+    counts = np.zeros(cells)
+    for i in range(len(values)):
+        counts[cell_of_point[i]] += 1
+        for c in range(values.shape[1]):
+            sums[cell_of_point[i], c] += values[i, c]
+    for cell in range(cells):
+        for c in range(values.shape[1]):
+            sums[cell, c] /= counts[cell]
+    return sums
+
+
+def barycentres(points: np.ndarray, size: float) -> np.ndarray:
+    """One point [M, 3] per occupied cell."""
+    cell_of_point, coordinates = assign_cells(points, size)
+    return cell_means(points, cell_of_point, len(coordinates)).astype(points.dtype)
+
+
+def cell_labels(labels: np.ndarray, cell_of_point: np.ndarray, cells: int) -> np.ndarray:
+    """Each cell's most frequent label [M], the lowest on a tie; −1 only if all its points are ignored."""
+    winner = np.full(cells, -1, labels.dtype)
+    most = np.zeros(cells, np.int64)
+    for label in np.flatnonzero(np.bincount(labels + 1)[1:]):
+        count = np.bincount(cell_of_point[labels == label], minlength=cells)
+        winner[count > most] = label
+        np.maximum(most, count, out=most)
+    return winner
+
+
+@kernel
+def cell_representatives(
+    points: np.ndarray, eligible: np.ndarray, cell_of_point: np.ndarray, centres: np.ndarray
+) -> np.ndarray:
+    """For each cell, the index [M] of its eligible point nearest to `centres` [M, 3]. Each must have one."""
+    best = np.full(len(centres), np.inf)
+    chosen = np.zeros(len(centres), np.int64)
+    for i in range(len(points)):
+        cell = cell_of_point[i]
+        squared = 0.0
+        for axis in range(3):
+            squared += (points[i, axis] - centres[cell, axis]) ** 2
+        if eligible[i] and squared < best[cell]:
+            best[cell], chosen[cell] = squared, i
+    return chosen

@@ -1,0 +1,128 @@
+"""Exact k nearest neighbours at any distance, by a k-d tree."""
+
+import numpy as np
+
+from pb_jax.geometry.jit import inlined, kernel, over_slices
+
+_LEAF = 24
+
+
+class KDTree:
+    """A tree over `points` [M, 3]. Queries run fastest when consecutive ones lie close together."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self.points = np.array(points, np.float64, order="C")  # reordered, leaf by leaf
+        self.order, self._nodes, self._boxes = _build(self.points)  # self.points == points[self.order]
+
+    def query(self, queries: np.ndarray, k: int, radius: float = np.inf, workers: int = 1) -> np.ndarray:
+        """The `k` nearest points within `radius`, nearest first, as indices [N, k] into the original."""
+        queries = np.ascontiguousarray(queries, np.float64)
+        table = np.empty((len(queries), k), np.int32)
+        limit = np.nextafter(float(radius) ** 2, np.inf)
+
+        def search(rows: slice) -> None:
+            _query(self.points, self.order, self._nodes, self._boxes, queries[rows], limit, table[rows])
+
+        over_slices(search, len(queries), workers)
+        return table
+
+
+@kernel
+def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Splits boxes at the middle of their longest side. A node is (start, stop, first child or 0, depth)."""
+    order = np.empty(len(points), np.int32)
+    for i in range(len(points)):
+        order[i] = i
+    # Room for the worst case. Pages that are never touched cost nothing.
+    nodes, boxes = np.empty((2 * len(points) + 1, 4), np.int32), np.empty((2 * len(points) + 1, 6))
+    nodes[0, 0], nodes[0, 1], nodes[0, 3] = 0, len(points), 0
+    node, total = 0, 1
+    while node < total:
+        start, stop = nodes[node, 0], nodes[node, 1]
+        x0 = y0 = z0 = np.inf
+        x1 = y1 = z1 = -np.inf
+        for i in range(np.uint64(start), np.uint64(stop)):
+            x, y, z = points[i, 0], points[i, 1], points[i, 2]
+            x0, y0, z0, x1, y1, z1 = min(x0, x), min(y0, y), min(z0, z), max(x1, x), max(y1, y), max(z1, z)
+        for side, value in enumerate((x0, y0, z0, x1, y1, z1)):
+            boxes[node, side] = value
+        nodes[node, 2] = 0
+        if stop - start > _LEAF:
+            axis = 0 if x1 - x0 >= max(y1 - y0, z1 - z0) else 1 if y1 - y0 >= z1 - z0 else 2
+            middle = (boxes[node, axis] + boxes[node, axis + 3]) / 2
+            at = np.uint64(start)
+            for i in range(np.uint64(start), np.uint64(stop)):  # swaps always, so there is no branch
+                below = points[i, axis] < middle
+                for c in range(3):
+                    points[i, c], points[at, c] = points[at, c], points[i, c]
+                order[i], order[at] = order[at], order[i]
+                at += np.uint64(below)
+            split = np.int64(at)
+            if split == start or split == stop:  # coincident points
+                split = (np.int64(start) + stop) // 2
+            nodes[node, 2] = total
+            nodes[total, 0], nodes[total, 1], nodes[total + 1, 0], nodes[total + 1, 1] = (
+                start,
+                split,
+                split,
+                stop,
+            )
+            nodes[total, 3] = nodes[total + 1, 3] = nodes[node, 3] + 1
+            total += 2
+        node += 1
+    return order, nodes[:total], boxes[:total]
+
+
+@inlined
+def _box_distance(boxes: np.ndarray, node: np.uint64, x: float, y: float, z: float) -> float:
+    dx = max(boxes[node, 0] - x, x - boxes[node, 3], 0.0)
+    dy = max(boxes[node, 1] - y, y - boxes[node, 4], 0.0)
+    dz = max(boxes[node, 2] - z, z - boxes[node, 5], 0.0)
+    return dx * dx + dy * dy + dz * dz
+
+
+@kernel
+def _query(
+    points: np.ndarray,
+    order: np.ndarray,
+    nodes: np.ndarray,
+    boxes: np.ndarray,
+    queries: np.ndarray,
+    limit: float,
+    table: np.ndarray,
+) -> None:
+    k, one = np.uint64(table.shape[1]), np.uint64(1)
+    last = k - one
+    depth = nodes[-1, 3] + 2  # nodes are in breadth-first order
+    stack, stack_distance = np.empty(depth, np.uint64), np.empty(depth)
+    best, best_at = np.empty(k), np.empty(k, np.int64)
+    for i in range(len(queries)):
+        x, y, z = queries[i, 0], queries[i, 1], queries[i, 2]
+        for slot in range(k):
+            best[slot], best_at[slot] = limit, -1
+        kept = np.uint64(0)
+        stack[0], stack_distance[0], top = 0, 0.0, 1
+        while top:
+            top -= 1
+            node, distance = stack[top], stack_distance[top]
+            while distance < best[last] and nodes[node, 2]:
+                node = np.uint64(nodes[node, 2])
+                other = node + one
+                distance, farther = _box_distance(boxes, node, x, y, z), _box_distance(boxes, other, x, y, z)
+                if farther < distance:
+                    node, other, distance, farther = other, node, farther, distance
+                stack[top], stack_distance[top] = other, farther
+                top += 1
+            if distance >= best[last]:
+                continue
+            for j in range(np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])):
+                squared = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2
+                if squared < best[last]:
+                    at = kept
+                    while at and best[at - one] > squared:
+                        best[at], best_at[at] = best[at - one], best_at[at - one]
+                        at -= one
+                    best[at], best_at[at] = squared, j
+                    kept = min(kept + one, last)
+        for slot in range(k):
+            table[i, slot] = order[best_at[slot]] if best_at[slot] >= 0 else len(points)

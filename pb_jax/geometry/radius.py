@@ -1,0 +1,82 @@
+"""Fixed-radius neighbours within one crop, by a cell list."""
+
+import numpy as np
+
+from pb_jax.geometry.jit import inlined, kernel
+
+_MAX_CELLS = 64  # per axis; a larger extent gets larger cells, so a stray point costs no memory
+
+
+@inlined
+def _cell(value: float, low: float, inverse: float, cells: int) -> int:
+    return int(min(max((value - low) * inverse, 0), cells - 1))
+
+
+@kernel
+def radius_neighbors(
+    queries: np.ndarray, sources: np.ndarray, radius: float, width: int, nearest: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `width` sources within `radius` of each query [N, width], and how many there were in all [N].
+
+    Rows hold the nearest, nearest first, or with `nearest` off those of lowest index, as a ball query does.
+    """
+    count = len(sources)
+    low, inverse, shape = np.empty(3), np.empty(3), np.empty(3, np.int64)
+    for axis in range(3):
+        least, most = np.inf, -np.inf
+        for j in range(count):
+            least, most = min(least, sources[j, axis]), max(most, sources[j, axis])
+        low[axis] = least
+        inverse[axis] = 1 / max(radius * 1.0001, (most - least) / _MAX_CELLS)
+        shape[axis] = int((most - least) * inverse[axis]) + 1
+    nx, ny, nz = shape[0], shape[1], shape[2]
+
+    # A counting sort by cell, z fastest, makes the 27 cells around a query nine contiguous runs.
+    home = np.empty(count, np.int32)
+    start = np.zeros(nx * ny * nz + 2, np.uint32)
+    for j in range(count):
+        column = _cell(sources[j, 0], low[0], inverse[0], nx) * ny + _cell(
+            sources[j, 1], low[1], inverse[1], ny
+        )
+        home[j] = column * nz + _cell(sources[j, 2], low[2], inverse[2], nz)
+        start[home[j] + 2] += 1
+    for cell in range(2, len(start)):
+        start[cell] += start[cell - 1]
+    ordered, index = np.empty((3, count), np.float32), np.empty(count, np.int32)
+    for j in range(count):
+        slot = start[home[j] + 1]
+        start[home[j] + 1] += 1
+        ordered[0, slot], ordered[1, slot], ordered[2, slot] = sources[j, 0], sources[j, 1], sources[j, 2]
+        index[slot] = j
+
+    table = np.full((len(queries), width), count, np.int32)
+    totals = np.empty(len(queries), np.int32)
+    keys, found = np.empty(count + 1, np.float32), np.empty(count + 1, np.int32)
+    best = np.empty(width + 1, np.float32)
+    limit = np.float32(radius * radius)
+    for i in range(len(queries)):
+        x, y, z = queries[i, 0], queries[i, 1], queries[i, 2]
+        cx, cy = _cell(x, low[0], inverse[0], nx), _cell(y, low[1], inverse[1], ny)
+        cz = _cell(z, low[2], inverse[2], nz)
+        total = np.uint64(0)
+        for ix in range(max(cx - 1, 0), min(cx + 2, nx)):
+            for iy in range(max(cy - 1, 0), min(cy + 2, ny)):
+                base = (ix * ny + iy) * nz
+                for slot in range(start[base + max(cz - 1, 0)], start[base + min(cz + 2, nz)]):
+                    dx, dy, dz = ordered[0, slot] - x, ordered[1, slot] - y, ordered[2, slot] - z
+                    squared = dx * dx + dy * dy + dz * dz
+                    keys[total], found[total] = squared, index[slot]
+                    total += np.uint64(squared <= limit)  # no branch to mispredict
+        totals[i] = total
+        kept = 0
+        for candidate in range(total):
+            key = keys[candidate] if nearest else np.float32(found[candidate])
+            if kept == width and key >= best[width - 1]:
+                continue
+            at = min(kept, width - 1)
+            while at > 0 and best[at - 1] > key:
+                best[at], table[i, at] = best[at - 1], table[i, at - 1]
+                at -= 1
+            best[at], table[i, at] = key, found[candidate]
+            kept = min(kept + 1, width)
+    return table, totals

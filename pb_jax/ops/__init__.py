@@ -1,0 +1,33 @@
+"""Pure JAX on plain arrays.
+
+Shapes: N query points, M source points, K neighbours, P kernel points, C channels. A table entry equal to M
+means "no neighbour". Functions that take a table work on one pack; `jax.vmap` adds the pack axis.
+"""
+
+from pb_jax.ops.convolution import kernel_influences, kernel_point_conv, kernel_points
+from pb_jax.ops.gather import gather, max_pool, neighbor_offsets, weighted_sum
+from pb_jax.ops.masked import masked_mean, masked_normalize, safe_norm, unit
+from pb_jax.ops.propagation import (
+    guided_propagation,
+    guided_weights,
+    inverse_square_weights,
+    standard_weights,
+)
+
+__all__ = [
+    "gather",
+    "guided_propagation",
+    "guided_weights",
+    "inverse_square_weights",
+    "kernel_influences",
+    "kernel_point_conv",
+    "kernel_points",
+    "masked_mean",
+    "masked_normalize",
+    "max_pool",
+    "neighbor_offsets",
+    "safe_norm",
+    "standard_weights",
+    "unit",
+    "weighted_sum",
+]

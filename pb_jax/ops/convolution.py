@@ -1,0 +1,53 @@
+"""Rigid kernel-point convolution (KPConv)."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from pb_jax.ops.gather import gather, scatter_add
+
+
+def kernel_points(radius: float) -> np.ndarray:
+    """The centre and 14 points [15, 3] at `radius`, evenly spread: the poles and two staggered hexagons.
+
+    This is the least-energy arrangement of 14 mutually repelled points on a sphere.
+    """
+    angle = np.arange(12) * np.pi / 6
+    height = 0.4554 * (-1.0) ** np.arange(12)
+    ring = np.sqrt(1 - height**2)
+    hexagons = np.column_stack([ring * np.cos(angle), ring * np.sin(angle), height])
+    return (radius * np.vstack([[0, 0, 0], [0, 0, 1], [0, 0, -1], hexagons])).astype(np.float32)
+
+
+@jax.jit
+def kernel_influences(offsets: Array, valid: Array, kernel: Array, extent: float) -> Array:
+    """max(0, 1 − ‖offset − kernel point‖ / extent), from [N, K, 3], [N, K] and [P, 3] to [N, P, K]."""
+    # Axis by axis: elementwise, so that distances never pass through a reduced-precision matrix product.
+    squared = sum(jnp.square(offsets[:, None, :, axis] - kernel[None, :, None, axis]) for axis in range(3))
+    distance = jnp.sqrt(jnp.maximum(squared, 1e-20))
+    return jnp.where(valid[:, None], jnp.maximum(1 - distance / extent, 0), 0)
+
+
+@jax.custom_vjp
+def _aggregate(features: Array, table: Array, influences: Array) -> Array:
+    return influences @ gather(features, table)  # [N, P, C]
+
+
+def _aggregate_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None, Array]:
+    """Keeps no [N, K, C] array from the forward pass."""
+    features, table, influences = saved
+    # Without the barrier XLA folds the transpose into the product, which is then four times slower on a CPU.
+    transposed = jax.lax.optimization_barrier(influences.swapaxes(1, 2))
+    to_features = scatter_add(len(features), table, transposed @ grad)
+    return to_features, None, grad @ gather(features, table).swapaxes(1, 2)
+
+
+_aggregate.defvjp(lambda *args: (_aggregate(*args), args), _aggregate_backward)
+
+
+@jax.jit
+def kernel_point_conv(features: Array, table: Array, influences: Array, weights: Array) -> Array:
+    """Convolves `features` [M, C] with `weights` [P, C, D] over `table` [N, K], giving [N, D]."""
+    aggregated = _aggregate(features, table, influences.astype(features.dtype))
+    return aggregated.reshape(len(table), -1) @ weights.reshape(-1, weights.shape[-1])

@@ -1,0 +1,77 @@
+"""Padded neighbour gathers. The only place that knows how a missing neighbour is read and written."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@jax.jit
+def gather(values: Array, table: Array) -> Array:
+    """Rows of `values` [M, ...] at `table` [...], and zeros where there is no neighbour."""
+    return values.at[table].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def scatter_add(rows: int, table: Array, updates: Array) -> Array:
+    """The transpose of `gather`: sums `updates` [*table.shape, C] into [rows, C]."""
+    zeros = jnp.zeros((rows, updates.shape[-1]), updates.dtype)
+    return zeros.at[table].add(updates, mode="drop", wrap_negative_indices=False)
+
+
+@jax.jit
+def neighbor_offsets(queries: Array, sources: Array, table: Array) -> tuple[Array, Array]:
+    """Vectors [N, K, 3] from each query to its neighbours (zero if missing), and which exist [N, K]."""
+    valid = table < len(sources)
+    return jnp.where(valid[..., None], gather(sources, table) - queries[:, None], 0), valid
+
+
+@jax.custom_vjp
+def _weighted_sum(values: Array, table: Array, weights: Array) -> Array:
+    # K gathers of [N, C] fuse into one loop; one gather of [N, K, C] would go through memory.
+    terms = (weights[:, k, None] * gather(values, table[:, k]) for k in range(table.shape[1]))
+    return functools.reduce(jnp.add, terms)
+
+
+def _weighted_sum_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None, Array]:
+    values, table, weights = saved
+    to_values = scatter_add(len(values), table, weights[:, :, None] * grad[:, None])
+    return to_values, None, (gather(values, table) * grad[:, None]).sum(-1)
+
+
+_weighted_sum.defvjp(lambda *args: (_weighted_sum(*args), args), _weighted_sum_backward)
+
+
+@jax.jit
+def weighted_sum(values: Array, table: Array, weights: Array) -> Array:
+    """Σ_k weights[n, k] · values[table[n, k]], from [M, C], [N, K] and [N, K] to [N, C]."""
+    return _weighted_sum(values, table, weights.astype(values.dtype))
+
+
+@jax.custom_vjp
+def _max_pool(values: Array, table: Array) -> Array:
+    return functools.reduce(jnp.maximum, (gather(values, table[:, k]) for k in range(table.shape[1])))
+
+
+def _max_pool_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    pooled = _max_pool(values, table)
+    return pooled, (values, table, pooled)
+
+
+def _max_pool_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None]:
+    """Sends each gradient to the one row that won, instead of scattering K rows of mostly zeros."""
+    values, table, pooled = saved
+    winner = jnp.full(pooled.shape, len(values), table.dtype)
+    for k in reversed(range(table.shape[1])):
+        winner = jnp.where(gather(values, table[:, k]) == pooled, table[:, k, None], winner)
+    channel = jnp.arange(values.shape[1])[None]
+    return jnp.zeros_like(values).at[winner, channel].add(grad, mode="drop"), None
+
+
+_max_pool.defvjp(_max_pool_forward, _max_pool_backward)
+
+
+@jax.jit
+def max_pool(values: Array, table: Array) -> Array:
+    """Channel-wise maximum [N, C] over the neighbours. A missing neighbour counts as zero, as in KPConv."""
+    return _max_pool(values, table)

@@ -1,0 +1,71 @@
+"""What the process may use: cores, a cache folder, memory. Imports no JAX until asked to set it up."""
+
+import ctypes
+import functools
+import os
+import platform
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def cores() -> int:
+    """The number of cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cache_dir() -> Path:
+    """Where prepared scenes and compiled programs are kept. Safe to delete while nothing runs."""
+    return Path(os.environ.get("PB_JAX_CACHE") or platformdirs.user_cache_dir("pb-jax"))
+
+
+def ordered_map(
+    function: Callable[[T], R], items: Iterable[T], workers: int | None = None
+) -> Generator[R, None, None]:
+    """`map` on threads, working a bounded distance ahead of the consumer."""
+    workers = workers or cores()
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Makes glibc reuse large blocks instead of handing them back to the kernel.
+
+    XLA allocates its CPU scratch memory anew on every call, and faulting those pages in again can take
+    longer than the arithmetic. Threads keep the arena they have, so this must run before JAX first computes.
+    """
+    if platform.libc_ver()[0] == "glibc" and os.environ.get("PB_JAX_KEEP_MEMORY") != "0":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)  # only the main arena can hold blocks above 64 MiB
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+@functools.cache
+def setup_jax() -> None:
+    """Process-wide settings for training and prediction. A compilation cache that the user chose stays."""
+    keep_freed_memory()
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
