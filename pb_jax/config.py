@@ -1,0 +1,227 @@
+"""Every setting, with its type, range and default. `None` means "derive it from the data".
+
+Config files edit a locked `ml_collections.ConfigDict`; the library reads the checked, frozen `Settings`.
+"""
+
+import ast
+import difflib
+import runpy
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pydantic
+from ml_collections import ConfigDict
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from pb_jax.errors import InputError
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+def _as_tuple(value: Any) -> Any:
+    """Lets `a,b` and a single value stand for a tuple."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+_Listed = pydantic.BeforeValidator(_as_tuple)
+
+
+class _Section(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class DataSettings(_Section):
+    classes: tuple[str, ...] | None = None  # each "name=code,code"
+    features: Annotated[tuple[str, ...], _Listed, Field(min_length=1)] | None = None
+    scaling: tuple[tuple[str, float, PositiveFloat], ...] | None = None  # (field, mean, deviation)
+    grid: Annotated[float, Field(ge=1e-4)] | None = None  # metres
+    subsample: bool = True  # off: every raw point is kept, and the grid is only a length scale
+    normal_neighbors: Annotated[int, Field(ge=3, le=128)] = 10
+    boundary_neighbors: Annotated[int, Field(ge=2, le=128)] = 4  # the point itself included
+    boundary_on: Literal["grid", "raw"] = "grid"
+    zero_boundary_direction: bool = False
+    holdout: Annotated[tuple[str, ...], _Listed] = ()  # groups of a prepared data set that validate
+
+
+class CropSettings(_Section):
+    shape: Literal["cylinder", "sphere", "column"] = "cylinder"
+    radius: PositiveFloat | None = None  # metres; half the side of a column
+    max_points: PositiveInt | None = None
+    resample: bool = False  # draw exactly max_points at random, instead of keeping the nearest
+    balance: Fraction = 0.5  # 0: centres spread evenly in space; 1: evenly over the classes
+
+
+class BatchSettings(_Section):
+    packs: PositiveInt = 1
+    crops: PositiveFloat = 3.0  # average crops in a pack, from which the capacities are measured
+    capacities: Annotated[tuple[PositiveInt, ...], _Listed] | None = None  # points in a pack, per level
+    neighbors: Annotated[tuple[PositiveInt, ...], _Listed] | None = None  # table width, per level
+
+
+class AugmentSettings(_Section):
+    rotate: bool = True
+    flip: bool = True
+    scale: Annotated[float, Field(ge=0, lt=1)] = 0.1  # each axis by a factor within 1 ± scale
+    jitter: NonNegativeFloat = 0.001  # metres
+    drop: Annotated[tuple[str, ...], _Listed] = ("rgb", "intensity")  # features zeroed in some crops
+    drop_probability: Fraction = 0.2
+
+
+class ModelSettings(_Section):
+    backbone: Literal["kpconv", "pointnet2"] = "kpconv"
+    width: Annotated[int, Field(ge=4, multiple_of=4)] = 32  # 128 is the published size of both backbones
+    levels: Annotated[int, Field(ge=2, le=8)] = 5
+    blocks: PositiveInt = 1  # KPConv's plain blocks on each coarser level
+    boundary: bool = True
+    direction: bool = True
+    upsampling: Literal["standard", "nearest"] = "standard"
+    guided_levels: Annotated[tuple[NonNegativeInt, ...], _Listed] = (0,)  # fine levels that GFP fills
+    alpha: NonNegativeFloat = 1.0
+    r: PositiveFloat | None = None  # metres at level 0, doubling with each level
+    k: Annotated[int, Field(ge=1, le=64)] = 8
+    normalize_directions: bool = True
+
+
+class LossSettings(_Section):
+    beta: Fraction = 0.6
+    lambda1: NonNegativeFloat = 3.0
+    lambda2: NonNegativeFloat = 0.3
+
+
+class OptimizerSettings(_Section):
+    name: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: PositiveFloat = 0.01
+    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    weight_decay: NonNegativeFloat = 0.01  # decoupled with adamw, otherwise L2
+    clip: PositiveFloat = 100.0  # on each gradient element
+    schedule: Literal["one_cycle", "staircase"] = "one_cycle"
+    stages: PositiveFloat = 1.0  # stairs in the whole run
+    decay: Fraction = 1.0  # of the learning rate, at each stair
+    norm_rate: Fraction = 0.05  # the weight of a batch in batch norm's running statistics
+    norm_decay: Fraction = 1.0  # of that weight, at each stair
+
+
+class TrainSettings(_Section):
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    steps: PositiveInt | None = None
+    minutes: PositiveFloat | None = None  # with steps too, whichever ends first
+    checkpoint_every: PositiveInt = 1000  # steps
+    log_every: PositiveInt = 25  # steps
+    validations: PositiveInt = 4  # evenly spaced, the last at the end
+    validation_crops: PositiveInt = 200
+
+
+class Settings(_Section):
+    data: DataSettings = DataSettings()
+    crop: CropSettings = CropSettings()
+    batch: BatchSettings = BatchSettings()
+    augment: AugmentSettings = AugmentSettings()
+    model: ModelSettings = ModelSettings()
+    loss: LossSettings = LossSettings()
+    optimizer: OptimizerSettings = OptimizerSettings()
+    train: TrainSettings = TrainSettings()
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> "Settings":
+        model = self.model
+        if model.guided_levels and not (model.boundary and model.direction):
+            raise ValueError("guided propagation needs both other streams; set model.guided_levels=()")
+        if any(level >= model.levels - 1 for level in model.guided_levels):
+            raise ValueError(f"model.guided_levels must be below {model.levels - 1}, the coarsest level")
+        for name in ("capacities", "neighbors"):
+            if (value := getattr(self.batch, name)) is not None and len(value) != model.levels:
+                raise ValueError(f"batch.{name} needs one value for each of the {model.levels} levels")
+        return self
+
+    def flat(self) -> dict[str, Any]:
+        """{"section.key": value}"""
+        return _flatten(self.model_dump())
+
+    def updated(self, changes: Mapping[str, Any]) -> "Settings":
+        """A checked copy with `changes`, keyed as in `flat`."""
+        known, tree = self.flat(), self.model_dump()
+        for name, value in changes.items():
+            if name not in known:
+                by_key = [key for key in known if key.endswith(f".{name}")]
+                close = by_key or difflib.get_close_matches(name, known, n=1)
+                raise InputError(
+                    f"unknown setting {name!r}" + (f"; did you mean {close[0]}?" if close else "")
+                )
+            section, key = name.split(".")
+            tree[section][key] = value
+        try:
+            return Settings.model_validate(tree)
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            if not first["loc"]:
+                raise InputError(first["msg"].removeprefix("Value error, ")) from None
+            name = ".".join(map(str, first["loc"][:2]))
+            raise InputError(f"setting {name} cannot be {first['input']!r}: {first['msg'].lower()}") from None
+
+    def filled(self, values: Mapping[str, Any]) -> "Settings":
+        """A copy in which those of `values` apply whose setting is still `None`."""
+        own = self.flat()
+        return self.updated({name: value for name, value in values.items() if own[name] is None})
+
+    def differences(self, other: "Settings", names: Iterable[str]) -> str:
+        """Those of the settings `names` that differ, in words; empty if none does."""
+        ours, theirs = self.flat(), other.flat()
+        return "; ".join(
+            f"{key} is {ours[key]!r}, not {theirs[key]!r}" for key in names if ours[key] != theirs[key]
+        )
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
+
+
+def default_config() -> ConfigDict:
+    """The defaults, locked so that a mistyped key fails. A config file's `get_config` starts from this."""
+    return ConfigDict(Settings().model_dump(), type_safe=False).lock()
+
+
+def from_config(config: ConfigDict | Mapping[str, Any]) -> Settings:
+    """Checked settings from a whole or partial tree of values."""
+    return Settings().updated(_flatten(config.to_dict() if isinstance(config, ConfigDict) else config))
+
+
+def load_config(path: Path | str) -> ConfigDict:
+    """Runs a Python config file and returns what its `get_config()` gives."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such config file")
+    try:
+        namespace = runpy.run_path(str(path))
+        if "get_config" not in namespace:
+            raise InputError("it defines no get_config()")
+        config = namespace["get_config"]()
+        from_config(config)
+    except Exception as error:  # the user's own code: whatever it raises is a fault of that file
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
+    return config
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """{"key": value} from "key=value" strings. A value is a Python literal, or else text."""
+    changes = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise InputError(f"expected KEY=VALUE, such as model.width=64, but got {assignment!r}")
+        try:
+            changes[name] = ast.literal_eval(text)
+        except (ValueError, SyntaxError):
+            changes[name] = text
+    return changes
+
+
+def given(value: Any) -> Any:
+    """A derived setting, which the data must have filled in by now."""
+    if value is None:
+        raise InputError("a setting that is derived from the data is still unset")
+    return value

@@ -1,0 +1,30 @@
+"""Random linear maps about the z axis, for the host and the device alike."""
+
+import numpy as np
+
+from pb_jax.config import AugmentSettings
+from pb_jax.data.batch import Array
+
+
+def rigid_matrices(uniform: Array, settings: AugmentSettings) -> Array:
+    """Turns about z with or without a flip of x, [..., 3, 3], from NumPy or JAX `uniform` numbers [..., 2]."""
+    xp = uniform.__array_namespace__()
+    angle = uniform[..., 0] * (2 * np.pi * settings.rotate)
+    cos, sin, zero = xp.cos(angle), xp.sin(angle), xp.zeros_like(angle)
+    sign = xp.where(uniform[..., 1] < 0.5 * settings.flip, zero - 1, zero + 1)
+    entries = [sign * cos, -sign * sin, zero, sin, cos, zero, zero, zero, zero + 1]
+    return xp.reshape(xp.stack(entries, axis=-1), (*angle.shape, 3, 3))
+
+
+def random_matrix(rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:
+    """A turn and flip, then a scale along each axis: [3, 3], applied as `points @ matrix.T`."""
+    return rng.uniform(1 - settings.scale, 1 + settings.scale, (3, 1)) * rigid_matrices(
+        rng.random(2), settings
+    )
+
+
+def map_directions(directions: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """A direction joins two points, so it maps as they do. Unit length again afterwards; zero stays zero."""
+    mapped = directions @ matrix.T.astype(np.float32)
+    length = np.sqrt(np.einsum("ij,ij->i", mapped, mapped))
+    return mapped / np.maximum(length, 1e-12)[:, None]

@@ -1,0 +1,91 @@
+"""The one input of every model: a frozen pytree of fixed shape.
+
+B packs, N points of a level (its capacity), K neighbours, C channels. Crops lie end to end in a pack, and
+padding fills the rest. Table entries are row numbers within the pack, and the capacity of the level that they
+point into means "no neighbour". A table that a backbone does not use is `None`.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = Any  # NumPy on the host, JAX on the device
+
+
+class Level(NamedTuple):
+    points: Array  # [B, N, 3] float32, metres from the crop's centre
+    mask: Array  # [B, N] bool, false on padding
+    crop: Array  # [B, N] int32, which crop of its pack a point belongs to
+    neighbors: Array = None  # [B, N, K] int32 into this level
+    down: Array = None  # [B, N, K] int32 into the next finer level: what a point pools
+    up: Array = None  # [B, N, K] int32 into the next coarser level, nearest first
+    anchor: Array = None  # [B, N, 1] int32, the nearest point of level 0
+
+
+class Targets(NamedTuple):
+    labels: Array  # [B, N] int32 class index, −1 if ignored
+    boundary: Array  # [B, N] bool
+    direction: Array  # [B, N, 3] float32
+    has_direction: Array  # [B, N] bool
+
+
+class Batch(NamedTuple):
+    """A batch, or without the axis B and the padding, one crop."""
+
+    levels: tuple[Level, ...]  # finest first
+    features: Array  # [B, N, C] float32 at level 0
+    targets: Targets | None = None  # at level 0
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Rows per level."""
+        return np.array([level.mask.shape[-1] for level in self.levels])
+
+
+def table_targets(level: int) -> dict[str, int]:
+    """The level that each table of `level` points into."""
+    return {"neighbors": level, "down": level - 1, "up": level + 1, "anchor": 0}
+
+
+def pack(packs: Sequence[Sequence[Batch]], capacities: Sequence[int]) -> Batch:
+    """Lays each sequence of crops end to end and pads it. Raises if crops exceed a capacity."""
+    # starts[p][c, l] is the first row of crop c on level l of pack p.
+    starts = [np.cumsum([[0] * len(capacities), *(crop.sizes for crop in crops)], axis=0) for crops in packs]
+    for edges in starts:
+        if (edges[-1] > capacities).any():
+            raise ValueError(f"crops with {edges[-1].tolist()} points exceed the capacities {capacities}")
+    example = packs[0][0]
+
+    def laid(part: Callable[[Batch], Array], level: int, into: int | None = None, fill: int = 0) -> Array:
+        if (first := part(example)) is None:
+            return None
+        fill = fill if into is None else capacities[into]
+        result = np.full((len(packs), capacities[level], *first.shape[1:]), fill, first.dtype)
+        for rows, crops, edges in zip(result, packs, starts, strict=True):
+            for c, crop in enumerate(crops):
+                values, own = part(crop), rows[edges[c, level] : edges[c + 1, level]]
+                if into is None:
+                    own[...] = values
+                else:
+                    offset, stop = edges[c : c + 2, into].tolist()
+                    own[...] = np.where(values < stop - offset, values + offset, fill)
+        return result
+
+    def packed_level(level: int) -> Level:
+        def field(name: str) -> Array:
+            return laid(lambda crop: getattr(crop.levels[level], name), level, table_targets(level).get(name))
+
+        result = Level(*map(field, Level._fields))
+        for rows, edges in zip(result.crop, starts, strict=True):
+            rows[: edges[-1, level]] = np.repeat(np.arange(len(edges) - 1), np.diff(edges[:, level]))
+        return result
+
+    def packed_target(name: str) -> Array:
+        return laid(lambda crop: getattr(crop.targets, name), 0, fill=-1 if name == "labels" else 0)
+
+    return Batch(
+        tuple(map(packed_level, range(len(capacities)))),
+        laid(lambda crop: crop.features, 0),
+        None if example.targets is None else Targets(*map(packed_target, Targets._fields)),
+    )

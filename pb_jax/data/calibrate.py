@@ -1,0 +1,57 @@
+"""Measures crop size, capacities and table widths on the training scenes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pb_jax.config import Settings, given
+from pb_jax.data.features import field_scaling
+from pb_jax.data.pyramid import recipe_of
+from pb_jax.data.sampling import Centres, draw_crop
+from pb_jax.data.scene import Scene
+
+_RADIUS_CELLS = 32  # the default crop radius on a single surface, such as open ground
+_CROP_POINTS = 4096  # what a typical default crop may hold; where surfaces stack up, the radius shrinks
+_SAMPLE_CROPS = 64
+
+
+def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
+    """Fills in every setting that depends on prepared scenes. The result does not depend on the seed."""
+    grid = given(settings.data.grid)
+    settings = settings.filled(
+        {
+            "data.scaling": field_scaling(given(settings.data.features), scenes),
+            "model.r": round(2.5 * grid, 9),
+        }
+    )
+    if settings.crop.resample:
+        settings = settings.filled({"crop.max_points": _CROP_POINTS})
+    if settings.crop.radius is None:
+        trial = settings.updated({"crop.radius": _RADIUS_CELLS * grid})
+        typical = np.median([len(points) for points in _sample_crops(trial, scenes)])
+        radius = _RADIUS_CELLS * grid * min(1, np.sqrt(_CROP_POINTS / typical))
+        settings = settings.filled(
+            {"crop.radius": float(f"{radius:.2g}"), "crop.max_points": 2 * _CROP_POINTS}
+        )
+    if settings.batch.capacities is None or settings.batch.neighbors is None:
+        recipe = recipe_of(settings)
+        pyramids = [recipe.sample(points) for points in _sample_crops(settings, scenes)]
+        sizes = np.array([[len(points) for points in pyramid] for pyramid in pyramids])
+        capacities = _capacities(sizes, settings.batch.crops)
+        settings = settings.filled(
+            {"batch.capacities": capacities, "batch.neighbors": recipe.widths(pyramids)}
+        )
+    return settings.filled({"crop.max_points": given(settings.batch.capacities)[0]})
+
+
+def _sample_crops(settings: Settings, scenes: Sequence[Scene]) -> list[np.ndarray]:
+    centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
+    rng = np.random.default_rng(0)
+    return [draw_crop(centres, settings, rng).points for _ in range(_SAMPLE_CROPS)]
+
+
+def _capacities(sizes: np.ndarray, crops: float) -> tuple[int, ...]:
+    """Room for `crops` average crops on level 0, and on the others for what four full packs in five need."""
+    drawn = sizes[np.random.default_rng(0).integers(len(sizes), size=(256, int(np.ceil(crops))))].sum(axis=1)
+    needed = np.quantile(drawn / drawn[:, :1], 0.8, axis=0) * crops * sizes[:, 0].mean()
+    return tuple(int(np.ceil(round(points) / 32)) * 32 or 32 for points in needed)

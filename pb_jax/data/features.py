@@ -1,0 +1,126 @@
+"""The network's input features, by name. A name that is not listed here is read as a field of the file."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pb_jax.config import DataSettings, given
+from pb_jax.data.scene import Scene
+from pb_jax.errors import InputError
+from pb_jax.geometry.normals import orient_normals
+from pb_jax.io import COLOUR, LABEL
+
+
+class CropView(NamedTuple):
+    """What a feature may look at."""
+
+    scene: Scene
+    cells: np.ndarray  # [n] records of the scene
+    points: np.ndarray  # [n, 3] from the crop's centre, augmented
+    matrix: np.ndarray  # [3, 3] the augmentation's linear map
+
+
+class Feature(NamedTuple):
+    width: int
+    compute: Callable[[CropView], np.ndarray]  # [n, width], or [n]
+    fields: tuple[str, ...] = ()
+    turns: bool = False  # a vector that turns with the crop
+
+
+def colours(scene: Scene, cells: np.ndarray) -> np.ndarray:
+    """[n, 3] in 0..1, whether the file stores 0..1, 8 bits or 16 bits."""
+    greatest = max(scene.field_ranges[name][1] for name in COLOUR)
+    full = 1 if greatest <= 1 else 255 if greatest <= 255 else 65535
+    return np.column_stack([scene.field(cells, name) for name in COLOUR]) / full
+
+
+def _intensity(view: CropView) -> np.ndarray:
+    # Sensors and tiles differ in scale and offset, so each cloud is its own yardstick.
+    low, median, high = view.scene.intensity_quartiles
+    return np.clip((view.scene.field(view.cells, "intensity") - median) / ((high - low) or 1), -3, 3)
+
+
+def _returns(view: CropView) -> np.ndarray:
+    number = np.maximum(view.scene.field(view.cells, "return_number"), 1)
+    total = np.maximum(view.scene.field(view.cells, "number_of_returns"), number)
+    return np.column_stack([1 - 1 / number, 1 - number / total]) * 2
+
+
+def _height(view: CropView) -> np.ndarray:
+    # From a low quantile rather than the lowest point, which is often noise below the ground.
+    z = view.points[:, 2]
+    height = (z - np.partition(z, len(z) // 50)[len(z) // 50]) / view.scene.grid
+    return np.arcsinh(height / 4)
+
+
+def _normal(view: CropView) -> np.ndarray:
+    normals = view.cells["normal"] @ np.linalg.inv(view.matrix)  # the inverse transpose keeps them normal
+    return orient_normals(normals / np.linalg.norm(normals, axis=1, keepdims=True), view.points)
+
+
+FEATURES = {
+    "one": Feature(1, lambda view: np.ones(len(view.cells))),
+    "rgb": Feature(3, lambda view: colours(view.scene, view.cells), COLOUR),
+    "intensity": Feature(1, _intensity, ("intensity",)),
+    "returns": Feature(2, _returns, ("return_number", "number_of_returns")),
+    "height": Feature(1, _height),
+    "z": Feature(1, lambda view: view.cells["point"][:, 2] + view.scene.origin[2]),
+    "normal": Feature(3, _normal, turns=True),
+    "column_xyz": Feature(3, lambda view: np.c_[view.points[:, :2], view.cells["point"][:, 2]], turns=True),
+    "room_xyz": Feature(3, lambda view: view.cells["point"] / np.maximum(view.scene.extent, 1e-6)[None]),
+}
+
+
+def _feature(name: str, scaling: Iterable[tuple[str, float, float]] = ()) -> Feature:
+    if name in FEATURES:
+        return FEATURES[name]
+    if name == LABEL:
+        raise InputError(f"data.features: {LABEL!r} is what the model predicts, so it cannot be an input")
+    mean, deviation = next(((mean, deviation) for field, mean, deviation in scaling if field == name), (0, 1))
+    return Feature(1, lambda view: (view.scene.field(view.cells, name) - mean) / deviation, (name,))
+
+
+def required_fields(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(field for name in names for field in _feature(name).fields))
+
+
+def feature_columns(names: Iterable[str]) -> dict[str, slice]:
+    """Where each feature lies in a batch's channels."""
+    columns, start = {}, 0
+    for name in dict.fromkeys(names):
+        columns[name] = slice(start, start := start + _feature(name).width)
+    return columns
+
+
+def feature_count(names: Iterable[str]) -> int:
+    return max(columns.stop for columns in feature_columns(names).values())
+
+
+def compute_features(view: CropView, data: DataSettings) -> np.ndarray:
+    """[n, C] float32."""
+    names = dict.fromkeys(given(data.features))
+    return np.column_stack([_feature(name, data.scaling or ()).compute(view) for name in names]).astype("f4")
+
+
+def field_scaling(names: Iterable[str], scenes: Sequence[Scene]) -> tuple[tuple[str, float, float], ...]:
+    """Mean and deviation of the features that are plain fields."""
+    scaling = []
+    for name in names:
+        if name not in FEATURES:
+            values = np.concatenate([scene.field(scene.sample, name) for scene in scenes], dtype=np.float64)
+            scaling.append((name, float(values.mean()), float(values.std()) or 1.0))
+    return tuple(scaling)
+
+
+def check_carried(scene: Scene, names: Iterable[str]) -> None:
+    """LAS has colour and intensity fields whether or not they were measured; all zeros means they were not."""
+    for name in names:
+        fields = _feature(name).fields
+        if missing := [field for field in fields if field not in scene.field_ranges]:
+            raise InputError(f"{scene.name}: was prepared without the field {missing[0]!r}; prepare it again")
+        if name in FEATURES and fields and not any(any(scene.field_ranges[field]) for field in fields):
+            raise InputError(
+                f"{scene.name}: the model needs {name}, but {', '.join(fields)} are all zero in this cloud; "
+                f"train a model whose data.features leaves {name} out"
+            )

@@ -1,0 +1,81 @@
+"""Training batches, each a pure function of the seed and the step."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pb_jax.config import Settings, given
+from pb_jax.data.augment import random_matrix
+from pb_jax.data.batch import Batch, pack
+from pb_jax.data.crops import Crop, assemble, cut, fit
+from pb_jax.data.scene import Scene
+from pb_jax.errors import InputError
+from pb_jax.geometry.grid import assign_cells
+
+_CENTRE_SPACING = 0.2  # between candidate centres, in crop radii
+_CENTRE_NOISE = 0.1  # in crop radii
+_FULL = 0.98  # a pack takes no further crop once a level is this full: the rest would be a scrap
+_COLUMN_TRIES = 8
+
+
+class Centres:
+    """Candidate crop centres, one per class in each coarse cell, so that dense places get no more visits."""
+
+    def __init__(self, scenes: Sequence[Scene], radius: float, balance: float) -> None:
+        found = []  # rows of (scene, cell, label)
+        for number, scene in enumerate(scenes):
+            for rows in scene.cell_chunks():
+                labels = scene.cells["label"][rows]
+                coarse, _ = assign_cells(np.array(scene.cells["point"][rows]), radius * _CENTRE_SPACING)
+                _, first = np.unique((coarse.astype(np.int64) << 16) + labels + 1, return_index=True)
+                first = first[labels[first] >= 0]
+                found.append(
+                    np.column_stack([np.full(len(first), number), first + rows.start, labels[first]])
+                )
+        self._scenes = scenes
+        self._scene, self._cell, labels = np.vstack(found).T
+        if len(labels) == 0:
+            raise InputError(f"{scenes[0].name}: no training point has the code of any class")
+        self._cumulative = np.cumsum(np.bincount(labels)[labels] ** -float(balance))
+
+    def draw(self, rng: np.random.Generator) -> tuple[Scene, np.ndarray]:
+        chosen = np.searchsorted(self._cumulative, rng.random() * self._cumulative[-1])
+        scene = self._scenes[self._scene[chosen]]
+        return scene, scene.cells["point"][self._cell[chosen]]
+
+
+def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) -> Crop:
+    """An augmented crop that is never empty."""
+    radius, most = given(settings.crop.radius), settings.crop.max_points
+    for _ in range(_COLUMN_TRIES):
+        scene, point = centres.draw(rng)
+        centre = point + radius * np.clip(rng.normal(0, _CENTRE_NOISE, 3), -0.5, 0.5)
+        rows, rank = scene.within(centre, radius, settings.crop.shape)
+        # A thin column would be mostly repeated points, so PointNet++ draws again.
+        if not settings.crop.resample or len(rows) > given(most) // 4:
+            break
+    if settings.crop.resample:
+        rows = np.resize(rng.choice(rows, min(len(rows), given(most)), replace=False), given(most))
+        rank = np.arange(len(rows))
+    crop = cut(scene, rows, rank, centre, random_matrix(rng, settings.augment)).trimmed(most or len(rows))
+    noise = rng.standard_normal(crop.points.shape, np.float32) * np.float32(settings.augment.jitter)
+    return replace(crop, points=crop.points + noise)
+
+
+def training_batch(centres: Centres, settings: Settings, step: int) -> Batch:
+    """Fills each pack with crops, the last trimmed to fit."""
+    capacities = np.array(given(settings.batch.capacities))
+    packs = []
+    for number in range(settings.batch.packs):
+        rng = np.random.default_rng([settings.train.seed, step, number])
+        crops, room = [], capacities
+        while (room > (1 - _FULL) * capacities).all():
+            drawn = draw_crop(centres, settings, rng)
+            crop, pyramid = fit(drawn, room, settings)
+            crops.append(assemble(crop, pyramid, settings, labelled=True))
+            room = room - crops[-1].sizes
+            if len(crop) < len(drawn):
+                break
+        packs.append(crops)
+    return pack(packs, capacities.tolist())
