@@ -1,0 +1,79 @@
+"""Layers that every backbone shares."""
+
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pb_jax.ops.masked import NORM_EPSILON, masked_normalize
+
+NORM_RATE = 0.1  # the weight of one batch in the running statistics
+
+
+def uniform(fan_in: int) -> Callable[..., Array]:
+    """Uniform within ±1/√fan_in: PyTorch's default, for which the published learning rates were tuned."""
+
+    def init(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array:
+        return jax.random.uniform(key, shape, dtype, -1 / math.sqrt(fan_in), 1 / math.sqrt(fan_in))
+
+    return init
+
+
+def leaky_relu(x: Array) -> Array:
+    return nn.leaky_relu(x, 0.1)
+
+
+class Linear(nn.Module):
+    """A dense layer. `fan_in` is for one that is a share of a wider layer."""
+
+    features: int
+    use_bias: bool = False
+    fan_in: int | None = None
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        init = uniform(self.fan_in or x.shape[-1])
+        y = x.reshape(-1, x.shape[-1]) @ self.param("kernel", init, (x.shape[-1], self.features))
+        if self.use_bias:
+            y += self.param("bias", init, (self.features,))[None]
+        return y.reshape(*x.shape[:-1], self.features)
+
+
+class MaskedBatchNorm(nn.Module):
+    """Batch norm over the rows in `mask`. Padding enters no statistic and comes out as zero."""
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+        shape = x.shape[-1:]
+        scale, bias = (
+            self.param("scale", nn.initializers.ones, shape),
+            self.param("bias", nn.initializers.zeros, shape),
+        )
+        mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
+        variance = self.variable("batch_stats", "variance", jnp.ones, shape, jnp.float32)
+        if not train:
+            gain = scale * jax.lax.rsqrt(variance.value + NORM_EPSILON)
+            gain, shift = (jnp.broadcast_to(v, x.shape) for v in (gain, bias - mean.value * gain))
+            return jnp.where(mask[..., None], x * gain + shift, 0)
+        y, batch_mean, batch_variance = masked_normalize(x, mask, scale, bias)
+        if self.is_mutable_collection("batch_stats") and not self.is_initializing():
+            rate = NORM_RATE * mask.any()
+            mean.value += rate * (batch_mean - mean.value)
+            variance.value += rate * (batch_variance - variance.value)
+        return y
+
+
+class Unary(nn.Module):
+    """A dense layer and batch norm."""
+
+    features: int
+    use_bias: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+        return MaskedBatchNorm(name="norm")(
+            Linear(self.features, self.use_bias, name="linear")(x), mask, train
+        )

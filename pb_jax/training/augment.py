@@ -1,0 +1,48 @@
+"""The augmentation that leaves neighbour tables valid, and so can run on the device."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from pb_jax import ops
+from pb_jax.config import Settings, given
+from pb_jax.data.augment import rigid_matrices
+from pb_jax.data.batch import Batch, Level
+from pb_jax.data.features import FEATURES, feature_columns
+
+
+def _per_crop(key: Array, batch: Batch, count: int) -> Array:
+    """Uniform numbers [B, crops, count]. Every crop has a point on the coarsest level, which bounds them."""
+    return jax.random.uniform(key, (*batch.levels[-1].mask.shape, count))
+
+
+def drop_features(batch: Batch, key: Array, settings: Settings) -> Batch:
+    """Zeroes each feature in `augment.drop` in a random share of the crops."""
+    columns = feature_columns(given(settings.data.features))
+    dropped = [columns[name] for name in settings.augment.drop if name in columns]
+    if not dropped or not settings.augment.drop_probability:
+        return batch
+    draws = jax.vmap(ops.gather)(_per_crop(key, batch, len(dropped)), batch.levels[0].crop)
+    features = jnp.asarray(batch.features)
+    for i, own in enumerate(dropped):
+        features = features.at[..., own].multiply(draws[..., i, None] >= settings.augment.drop_probability)
+    return batch._replace(features=features)
+
+
+def turn_crops(batch: Batch, key: Array, settings: Settings) -> Batch:
+    """Turns and flips each crop anew, with its directions and vector features. Stored batches need this."""
+    matrices = rigid_matrices(_per_crop(key, batch, 2), settings.augment)
+
+    def turned(vectors: Array, level: Level) -> Array:
+        # Elementwise: a matrix product on a GPU would round coordinates to reduced precision.
+        return (jax.vmap(ops.gather)(matrices, level.crop) * vectors[:, :, None]).sum(-1)
+
+    finest, features, targets = batch.levels[0], jnp.asarray(batch.features), given(batch.targets)
+    for name, own in feature_columns(given(settings.data.features)).items():
+        if name in FEATURES and FEATURES[name].turns:
+            features = features.at[..., own].set(turned(features[..., own], finest))
+    return Batch(
+        tuple(level._replace(points=turned(level.points, level)) for level in batch.levels),
+        features,
+        targets._replace(direction=turned(targets.direction, finest)),
+    )
