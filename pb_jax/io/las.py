@@ -109,6 +109,10 @@ def _extra(offset: int, extra: ExtraBytesStruct, index: int, raw: np.ndarray) ->
     return values if extra.offset is None else values + np.float64(extra.offset[index])
 
 
+def is_laz(target: Path) -> bool:
+    return target.suffix.lower() == ".laz"
+
+
 def check_codes(target: Path, codes: Iterable[int]) -> None:
     if beyond := [code for code in codes if not 0 <= code <= 255]:
         raise InputError(
@@ -121,8 +125,7 @@ def write(out: BinaryIO, target: Path, summary: Summary, chunks: Iterable[PointC
     if LABEL in summary.columns:
         check_codes(target, summary.columns[LABEL].whole or ())
     header, stored = _new_header(target, summary)
-    compress = target.suffix.lower() == ".laz"
-    with laspy.LasWriter(out, header, do_compress=compress, closefd=False) as writer:
+    with laspy.LasWriter(out, header, do_compress=is_laz(target), closefd=False) as writer:
         for chunk in chunks:
             points = laspy.PackedPointRecord.zeros(len(chunk), header.point_format)
             grid = np.rint((chunk.xyz - header.offsets) / header.scales)

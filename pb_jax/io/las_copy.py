@@ -48,6 +48,18 @@ def point_format_for(stream: BinaryIO, codes: Sequence[int]) -> laspy.PointForma
     return laspy.PointFormat(_WITH_8_BIT_CLASSES[old.id])
 
 
+def check_compressible(stream: BinaryIO) -> None:
+    """lazrs 0.8 garbles the waveform fields of points that alternate between scanner channels."""
+    layout = read_layout(stream)
+    if layout.point_format.id in (9, 10):
+        channel_of = field_decoders(layout)["scanner_channel"]
+        if len({each for _, raw in raw_points(stream, layout) for each in np.unique(channel_of(raw))}) > 1:
+            raise InputError(
+                f"{stream.name}: waveform fields from several scanner channels cannot be compressed "
+                "without loss; write a .las file"
+            )
+
+
 def copy(
     stream: BinaryIO,
     out: BinaryIO,

@@ -30,7 +30,7 @@ def write_cloud(path: Path, cloud: PointCloud) -> None:
 
 
 def check_writable(source: Path, target: Path, codes: Sequence[int]) -> None:
-    """Raises those refusals of `write_labelled` that need no point to be read. Writes nothing."""
+    """Raises those refusals of `write_labelled` that need no prediction. Writes nothing."""
     source, target = Path(source), Path(target)
     check_header(source)
     _check_target(target)
@@ -41,6 +41,8 @@ def check_writable(source: Path, target: Path, codes: Sequence[int]) -> None:
     if format_of(source) is format_of(target) is las:
         with open_input(source) as stream:
             las_copy.point_format_for(stream, codes)
+            if las.is_laz(target):
+                las_copy.check_compressible(stream)
 
 
 def write_labelled(source: Path, target: Path, fields_of: FieldsOf, codes: Sequence[int]) -> None:
@@ -67,7 +69,7 @@ def write_labelled(source: Path, target: Path, fields_of: FieldsOf, codes: Seque
         if format_of(source) is not format_of(target):
             _convert(file_source(source), out, target, predicted, extras, codes)
         elif format_of(source) is las:
-            las_copy.copy(stream, out, target.suffix.lower() == ".laz", predicted, extras, codes)
+            las_copy.copy(stream, out, las.is_laz(target), predicted, extras, codes)
         else:
             ply.copy(stream, out, predicted, extras, codes)
 

@@ -22,7 +22,7 @@ def make_las(tmp_path):
         header.vlrs.extend(vlrs)
         noise = bytearray(np.random.default_rng(0).bytes(count * header.point_format.size))
         data = laspy.LasData(header, laspy.PackedPointRecord.from_buffer(noise, header.point_format))
-        if point_format >= 9:
+        if point_format >= 9:  # waveforms of several channels are refused for LAZ
             data.scanner_channel[:] = 0
         if evlrs:
             data.evlrs = laspy.vlrs.vlrlist.VLRList(evlrs)

@@ -94,6 +94,16 @@ def test_internal_waveforms_stay_reachable(make_las, predict):
     assert target.read_bytes()[laspy.read(target).header.start_of_waveform_data_packet_record :] == waves
 
 
+def test_waveforms_of_several_channels_are_copied_uncompressed_only(make_las, predict):
+    data = laspy.read(source := make_las(point_format=9))
+    data.scanner_channel = np.arange(20) % 2
+    data.write(source)
+    with pytest.raises(InputError, match="several scanner channels"):
+        check_writable(source, source.with_name("out.laz"), [2])
+    target = source.with_name("out.las")
+    assert_copy(source, target, predict(source, target)["label"])
+
+
 def test_extra_bytes_are_scaled_split_and_never_hide_a_standard_field(make_las):
     height = ExtraBytesParams("height", "i2", scales=[0.1], offsets=[5])
     others = [ExtraBytesParams(*each) for each in [("Normal", "3i1"), ("Intensity", "u4"), ("label", "u1")]]
