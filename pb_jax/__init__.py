@@ -1,1 +1,50 @@
-"""Boundary-aware semantic segmentation of 3D point clouds."""
+"""Boundary-aware semantic segmentation of 3D point clouds. docs/api.md describes what is exported here."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pb_jax.api.demo import demo as demo
+    from pb_jax.api.evaluating import evaluate as evaluate
+    from pb_jax.api.evaluating import pool as pool
+    from pb_jax.api.inspecting import inspect as inspect
+    from pb_jax.api.predicting import Prediction as Prediction
+    from pb_jax.api.predicting import load as load
+    from pb_jax.api.predicting import predict as predict
+    from pb_jax.api.predicting import predict_files as predict_files
+    from pb_jax.api.predicting import submit as submit
+    from pb_jax.api.preparing import prepare as prepare
+    from pb_jax.api.training import train as train
+    from pb_jax.config import default_config as default_config
+    from pb_jax.config import load_config as load_config
+    from pb_jax.errors import InputError as InputError
+    from pb_jax.io import PointCloud as PointCloud
+    from pb_jax.io import read_cloud as read_cloud
+    from pb_jax.io import write_cloud as write_cloud
+    from pb_jax.runs import Run as Run
+
+# Each name is imported on first use, so that `pb-jax --help` does not wait for JAX.
+_EXPORTS = {
+    "api.demo": ["demo"],
+    "api.evaluating": ["evaluate", "pool"],
+    "api.inspecting": ["inspect"],
+    "api.predicting": ["Prediction", "load", "predict", "predict_files", "submit"],
+    "api.preparing": ["prepare"],
+    "api.training": ["train"],
+    "config": ["default_config", "load_config"],
+    "errors": ["InputError"],
+    "io": ["PointCloud", "read_cloud", "write_cloud"],
+    "runs": ["Run"],
+}
+__all__ = [name for names in _EXPORTS.values() for name in names]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -43,7 +43,7 @@ class DataSettings(_Section):
     boundary_neighbors: Annotated[int, Field(ge=2, le=128)] = 4  # the point itself included
     boundary_on: Literal["grid", "raw"] = "grid"
     zero_boundary_direction: bool = False
-    holdout: Annotated[tuple[str, ...], _Listed] = ()  # groups of a prepared data set that validate
+    holdout: Annotated[tuple[str, ...], _Listed] | None = None  # groups of a prepared data set that validate
 
 
 class CropSettings(_Section):
@@ -57,6 +57,7 @@ class CropSettings(_Section):
 class BatchSettings(_Section):
     packs: PositiveInt = 1
     crops: PositiveFloat = 3.0  # average crops in a pack, from which the capacities are measured
+    whole: Fraction = 0.5  # the share of neighbourhoods that the measured table widths leave uncut
     capacities: Annotated[tuple[PositiveInt, ...], _Listed] | None = None  # points in a pack, per level
     neighbors: Annotated[tuple[PositiveInt, ...], _Listed] | None = None  # table width, per level
 
@@ -89,6 +90,8 @@ class LossSettings(_Section):
     beta: Fraction = 0.6
     lambda1: NonNegativeFloat = 3.0
     lambda2: NonNegativeFloat = 0.3
+    balance: Fraction = 0.5  # a class weighs its share of the points to the power −balance
+    class_weights: Annotated[tuple[NonNegativeFloat, ...], _Listed] | None = None
 
 
 class OptimizerSettings(_Section):
@@ -134,6 +137,9 @@ class Settings(_Section):
         for name in ("capacities", "neighbors"):
             if (value := getattr(self.batch, name)) is not None and len(value) != model.levels:
                 raise ValueError(f"batch.{name} needs one value for each of the {model.levels} levels")
+        weights, classes = self.loss.class_weights, self.data.classes
+        if weights and classes and len(weights) != len(classes):
+            raise ValueError(f"loss.class_weights needs one value for each of the {len(classes)} classes")
         return self
 
     def flat(self) -> dict[str, Any]:

@@ -13,6 +13,11 @@ from pb_jax.data.scene import Scene
 _RADIUS_CELLS = 32  # the default crop radius on a single surface, such as open ground
 _CROP_POINTS = 4096  # what a typical default crop may hold; where surfaces stack up, the radius shrinks
 _SAMPLE_CROPS = 64
+_MAX_RARITY = 100
+
+
+def starting_radius(grid: float) -> float:
+    return round(_RADIUS_CELLS * grid, 9)
 
 
 def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
@@ -24,12 +29,13 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
             "model.r": round(2.5 * grid, 9),
         }
     )
+    settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
     if settings.crop.resample:
         settings = settings.filled({"crop.max_points": _CROP_POINTS})
     if settings.crop.radius is None:
-        trial = settings.updated({"crop.radius": _RADIUS_CELLS * grid})
+        trial = settings.updated({"crop.radius": starting_radius(grid)})
         typical = np.median([len(points) for points in _sample_crops(trial, scenes)])
-        radius = _RADIUS_CELLS * grid * min(1, np.sqrt(_CROP_POINTS / typical))
+        radius = starting_radius(grid) * min(1, np.sqrt(_CROP_POINTS / typical))
         settings = settings.filled(
             {"crop.radius": float(f"{radius:.2g}"), "crop.max_points": 2 * _CROP_POINTS}
         )
@@ -39,9 +45,20 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
         sizes = np.array([[len(points) for points in pyramid] for pyramid in pyramids])
         capacities = _capacities(sizes, settings.batch.crops)
         settings = settings.filled(
-            {"batch.capacities": capacities, "batch.neighbors": recipe.widths(pyramids)}
+            {"batch.capacities": capacities, "batch.neighbors": recipe.widths(pyramids, settings.batch.whole)}
         )
     return settings.filled({"crop.max_points": given(settings.batch.capacities)[0]})
+
+
+def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, ...]:
+    """The commonest class weighs 1. A cap keeps a class of a few stray points from ruling the loss."""
+    labels = np.concatenate([scene.sample["label"] for scene in scenes])
+    stands_for = np.concatenate(
+        [np.full(len(scene.sample), len(scene) / len(scene.sample)) for scene in scenes]
+    )
+    counts = np.bincount(labels + 1, stands_for, len(given(settings.data.classes)) + 1)[1:] + 1
+    rarity = np.minimum(counts.max() / counts, _MAX_RARITY)
+    return tuple(np.round(rarity**settings.loss.balance, 2).tolist())
 
 
 def _sample_crops(settings: Settings, scenes: Sequence[Scene]) -> list[np.ndarray]:

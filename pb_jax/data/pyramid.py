@@ -22,8 +22,8 @@ class Recipe(Protocol):
     def sample(self, points: np.ndarray) -> list[np.ndarray]:
         """The points [n, 3] of every level of one crop, from those of level 0."""
 
-    def widths(self, pyramids: Sequence[list[np.ndarray]]) -> tuple[int, ...]:
-        """A table width for each level that suits these sampled crops."""
+    def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
+        """A table width for each level that leaves the share `whole` of neighbourhoods uncut."""
 
     def connect(self, points: list[np.ndarray], level: int, widths: Sequence[int]) -> dict[str, np.ndarray]:
         """The tables of one level, under the names that `Level` gives them."""
@@ -46,12 +46,12 @@ class GridRecipe:
     def _radius(self, level: int) -> float:
         return CONVOLUTION_RADIUS * self.grid * 2**level
 
-    def widths(self, pyramids: Sequence[list[np.ndarray]]) -> tuple[int, ...]:
-        """Wide enough to leave nine neighbourhoods in ten whole."""
+    def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
+        """To the nearest multiple of 8, which suits vector units."""
         widths = []
         for level, crops in enumerate(zip(*pyramids, strict=True)):
             counts = [radius_neighbors(points, points, self._radius(level), 1, True)[1] for points in crops]
-            widths.append(int(np.quantile(np.concatenate(counts), 0.9, method="higher")))
+            widths.append(8 * max(round(np.quantile(np.concatenate(counts), whole) / 8), 1))
         return tuple(widths)
 
     def connect(self, points: list[np.ndarray], level: int, widths: Sequence[int]) -> dict[str, np.ndarray]:
@@ -79,7 +79,7 @@ class FarthestRecipe:
         ordered = points[farthest_points(points, max(len(points) // 4, 1))]
         return [points, *(ordered[: max(len(points) // 4**level, 1)] for level in range(1, self.levels))]
 
-    def widths(self, pyramids: Sequence[list[np.ndarray]]) -> tuple[int, ...]:
+    def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
         return (32,) * self.levels
 
     def connect(self, points: list[np.ndarray], level: int, widths: Sequence[int]) -> dict[str, np.ndarray]:

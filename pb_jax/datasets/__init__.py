@@ -1,4 +1,4 @@
-"""Data sets by name. Each is a module with a label table `CLASSES` and `sources(root, merge_rooms)`."""
+"""Data sets by name. Each is a module with `CLASSES`, `HOLDOUT` and `sources(root, merge_rooms)`."""
 
 from pb_jax.datasets import s3dis, sensaturban
 

@@ -20,6 +20,7 @@ _NAMES = (
     *("ceiling", "floor", "wall", "beam", "column", "window", "door"),
     *("table", "chair", "sofa", "bookcase", "board", "clutter"),
 )
+HOLDOUT = ("Area_5",)  # the groups that validate, unless a config names others
 CLASSES: dict[str, tuple[int, ...]] = {name: (code,) for code, name in enumerate(_NAMES)}
 # The benchmark counts stairs as clutter. Other loaders also report them misspelt.
 _CODES = CLASSES | dict.fromkeys(("stairs", "staris"), CLASSES["clutter"])

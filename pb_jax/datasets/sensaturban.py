@@ -21,6 +21,7 @@ _NAMES = (
     *("ground", "vegetation", "building", "wall", "bridge", "parking", "rail"),
     *("traffic road", "street furniture", "car", "footpath", "bike", "water"),
 )
+HOLDOUT = ("val",)  # the groups that validate, unless a config names others
 CLASSES: dict[str, tuple[int, ...]] = {name: (code,) for code, name in enumerate(_NAMES)}
 VALIDATION_BLOCKS = ("birmingham_block_1", "birmingham_block_5", "cambridge_block_7", "cambridge_block_10")
 TEST_BLOCKS = (

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 from jax import Array
 
 from pb_jax import ops
@@ -20,7 +19,7 @@ class Interpolation(NamedTuple):
     weights: Array  # [B, N, K]
 
     def __call__(self, coarse: Array) -> Array:
-        return jax.vmap(ops.weighted_sum)(coarse, self.table, self.weights)
+        return ops.per_pack(ops.weighted_sum, coarse, self.table, self.weights)
 
 
 class Decoder(nn.Module):

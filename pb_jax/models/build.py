@@ -51,9 +51,10 @@ def _one_point_batch(settings: Settings) -> Batch:
 
 
 def initial_variables(model: nn.Module, settings: Settings) -> Variables:
-    return dict(
-        jax.jit(model.init)(jax.random.key(settings.train.seed, impl="rbg"), _one_point_batch(settings))
+    shapes = jax.tree.map(
+        lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), _one_point_batch(settings)
     )
+    return dict(model.lazy_init(jax.random.key(settings.train.seed), shapes))
 
 
 def count_parameters(settings: Settings) -> int:

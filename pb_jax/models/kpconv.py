@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,6 +19,8 @@ from pb_jax.models.layers import MaskedBatchNorm, Unary, leaky_relu, uniform
 _KERNEL_RADIUS = 0.66 * CONVOLUTION_RADIUS
 _INFLUENCE_EXTENT = 1.2
 _UPSAMPLING_CUTOFF = 1.25
+
+_UPSAMPLING_NEIGHBORS = 4  # a fifth coarse point almost never lies within the cut-off
 
 
 class Neighborhood(NamedTuple):
@@ -36,9 +38,7 @@ class Convolution(nn.Module):
     def __call__(self, x: Array, around: Neighborhood, train: bool) -> Array:
         shape = (around.influences.shape[2], x.shape[-1], self.features)
         weights = self.param("kernel", uniform(x.shape[-1] * self.features), shape)
-        y = jax.vmap(ops.kernel_point_conv, in_axes=(0, 0, 0, None))(
-            x, around.table, around.influences, weights
-        )
+        y = ops.per_pack(partial(ops.kernel_point_conv, weights=weights), x, around.table, around.influences)
         return leaky_relu(MaskedBatchNorm(name="norm")(y, around.mask, train))
 
 
@@ -56,7 +56,7 @@ class Block(nn.Module):
         y = Convolution(narrow, name="conv")(y, around, train)
         y = Unary(self.features, name="expand")(y, around.mask, train)
         if self.strided:
-            x = jax.vmap(ops.max_pool)(x, around.table)
+            x = ops.per_pack(ops.max_pool, x, around.table)
         if x.shape[-1] != self.features:
             x = Unary(self.features, name="shortcut")(x, around.mask, train)
         return leaky_relu(y + x)
@@ -76,8 +76,8 @@ class Encoder(nn.Module):
         kernels = [kernel_of(level) for level in range(len(levels))]
 
         def neighborhood(queries: Level, table: Array, source: int) -> Neighborhood:
-            offsets, valid = jax.vmap(ops.neighbor_offsets)(queries.points, levels[source].points, table)
-            influences = jax.vmap(ops.kernel_influences, in_axes=(0, 0, None, None))(
+            offsets, valid = ops.per_pack(ops.neighbor_offsets, queries.points, levels[source].points, table)
+            influences = ops.kernel_influences(
                 offsets, valid, kernels[source], _INFLUENCE_EXTENT * self.grid * 2**source
             )
             return Neighborhood(table, influences, queries.mask)
@@ -108,4 +108,5 @@ class KPConv(Backbone):
         return Encoder(self.grid, self.width, self.blocks, name=name)
 
     def standard_weights(self, offsets: Array, valid: Array, level: int) -> Array:
+        offsets, valid = offsets[:, :, :_UPSAMPLING_NEIGHBORS], valid[:, :, :_UPSAMPLING_NEIGHBORS]
         return ops.standard_weights(offsets, valid, _UPSAMPLING_CUTOFF * self.grid * 2**level)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pb_jax.ops.masked import NORM_EPSILON, masked_normalize
@@ -17,7 +18,13 @@ def uniform(fan_in: int) -> Callable[..., Array]:
     """Uniform within ±1/√fan_in: PyTorch's default, for which the published learning rates were tuned."""
 
     def init(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array:
-        return jax.random.uniform(key, shape, dtype, -1 / math.sqrt(fan_in), 1 / math.sqrt(fan_in))
+        def draw(seed: Array) -> np.ndarray:
+            values = np.random.default_rng(np.asarray(seed)).random(shape, np.float32)
+            return ((2 * values - 1) / math.sqrt(fan_in)).astype(dtype)
+
+        # In NumPy, because compiling a generator for each shape takes longer than a short training run.
+        result = jax.ShapeDtypeStruct(shape, dtype)
+        return jax.pure_callback(draw, result, jax.random.key_data(key), vmap_method="sequential")
 
     return init
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -21,10 +20,10 @@ class SetAbstraction(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, finer: Level, level: Level, train: bool) -> Array:
-        offsets, valid = jax.vmap(ops.neighbor_offsets)(level.points, finer.points, level.down)
+        offsets, valid = ops.per_pack(ops.neighbor_offsets, level.points, finer.points, level.down)
         # The first layer is linear, so features pass through it once each instead of once per ball.
         fan_in = x.shape[-1] + 3
-        y = jax.vmap(ops.gather)(Linear(self.widths[0], True, fan_in, name="features")(x), level.down)
+        y = ops.per_pack(ops.gather, Linear(self.widths[0], True, fan_in, name="features")(x), level.down)
         y += Linear(self.widths[0], fan_in=fan_in, name="offsets")(offsets)
         y = MaskedBatchNorm(name="norm")(y, valid, train)
         for i, width in enumerate(self.widths[1:]):

@@ -68,7 +68,9 @@ class PushTheBoundary(nn.Module):
 
         geometry, standard = [], []
         for number, level in enumerate(levels[:-1]):
-            offsets, valid = jax.vmap(ops.neighbor_offsets)(level.points, levels[number + 1].points, level.up)
+            offsets, valid = ops.per_pack(
+                ops.neighbor_offsets, level.points, levels[number + 1].points, level.up
+            )
             geometry.append((offsets[:, :, : self.k], valid[:, :, : self.k]))
             if self.nearest:
                 weights = valid[:, :, :1].astype(offsets.dtype)
@@ -85,7 +87,7 @@ class PushTheBoundary(nn.Module):
             guides = boundary_probability(boundary), direction
             if number > 0:
                 guides = jax.tree.map(
-                    lambda guide, n=number: jax.vmap(ops.gather)(guide, levels[n].anchor[..., 0]), guides
+                    lambda guide, n=number: ops.per_pack(ops.gather, guide, levels[n].anchor[..., 0]), guides
                 )
             weights = jax.vmap(ops.guided_weights, in_axes=(0, 0, 0, 0, None, None, None))(
                 *geometry[number], *guides, self.r * 2**number, self.alpha, self.normalize_directions

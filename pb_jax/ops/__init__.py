@@ -5,6 +5,7 @@ means "no neighbour". Functions that take a table work on one pack; `jax.vmap` a
 """
 
 from pb_jax.ops.convolution import kernel_influences, kernel_point_conv, kernel_points
+from pb_jax.ops.fusion import per_pack
 from pb_jax.ops.gather import gather, max_pool, neighbor_offsets, weighted_sum
 from pb_jax.ops.masked import masked_mean, masked_normalize, safe_norm, unit
 from pb_jax.ops.propagation import (
@@ -26,6 +27,7 @@ __all__ = [
     "masked_normalize",
     "max_pool",
     "neighbor_offsets",
+    "per_pack",
     "safe_norm",
     "standard_weights",
     "unit",

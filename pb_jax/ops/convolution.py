@@ -1,11 +1,17 @@
 """Rigid kernel-point convolution (KPConv)."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pb_jax.ops.fusion import computed_once
 from pb_jax.ops.gather import gather, scatter_add
+
+_FAR = 1e3  # in extents: where a missing neighbour is put
+_LANES = 8
 
 
 def kernel_points(radius: float) -> np.ndarray:
@@ -23,10 +29,12 @@ def kernel_points(radius: float) -> np.ndarray:
 @jax.jit
 def kernel_influences(offsets: Array, valid: Array, kernel: Array, extent: float) -> Array:
     """max(0, 1 − ‖offset − kernel point‖ / extent), from [N, K, 3], [N, K] and [P, 3] to [N, P, K]."""
-    # Axis by axis: elementwise, so that distances never pass through a reduced-precision matrix product.
-    squared = sum(jnp.square(offsets[:, None, :, axis] - kernel[None, :, None, axis]) for axis in range(3))
-    distance = jnp.sqrt(jnp.maximum(squared, 1e-20))
-    return jnp.where(valid[:, None], jnp.maximum(1 - distance / extent, 0), 0)
+    # Axis by axis: it vectorises over K, and distances never pass through a reduced-precision matrix product.
+    squared = jnp.zeros((), offsets.dtype)
+    for axis in range(3):
+        along = computed_once(jnp.where(valid, offsets[..., axis] / extent, _FAR))[..., None, :]
+        squared += jnp.square(along - jnp.expand_dims(kernel[:, axis, None] / extent, range(valid.ndim - 1)))
+    return computed_once(1 - jnp.sqrt(jnp.clip(squared, 1e-20, 1)))
 
 
 @jax.custom_vjp
@@ -37,9 +45,9 @@ def _aggregate(features: Array, table: Array, influences: Array) -> Array:
 def _aggregate_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None, Array]:
     """Keeps no [N, K, C] array from the forward pass."""
     features, table, influences = saved
-    # Without the barrier XLA folds the transpose into the product, which is then four times slower on a CPU.
-    transposed = jax.lax.optimization_barrier(influences.swapaxes(1, 2))
-    to_features = scatter_add(len(features), table, transposed @ grad)
+    # A sum of P terms fuses into one loop; as a matrix product it would need the influences transposed.
+    terms = (influences[:, p, :, None] * grad[:, p, None] for p in range(influences.shape[1]))
+    to_features = scatter_add(len(features), table, functools.reduce(jnp.add, terms))
     return to_features, None, grad @ gather(features, table).swapaxes(1, 2)
 
 
@@ -49,5 +57,10 @@ _aggregate.defvjp(lambda *args: (_aggregate(*args), args), _aggregate_backward)
 @jax.jit
 def kernel_point_conv(features: Array, table: Array, influences: Array, weights: Array) -> Array:
     """Convolves `features` [M, C] with `weights` [P, C, D] over `table` [N, K], giving [N, D]."""
+    if spare := -features.shape[1] % _LANES:  # five input channels take twice as long as eight
+        features, weights = (
+            jnp.pad(features, ((0, 0), (0, spare))),
+            jnp.pad(weights, ((0, 0), (0, spare), (0, 0))),
+        )
     aggregated = _aggregate(features, table, influences.astype(features.dtype))
     return aggregated.reshape(len(table), -1) @ weights.reshape(-1, weights.shape[-1])

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from pb_jax.ops.fusion import computed_once
+
 
 @jax.jit
 def gather(values: Array, table: Array) -> Array:
@@ -30,13 +32,15 @@ def neighbor_offsets(queries: Array, sources: Array, table: Array) -> tuple[Arra
 def _weighted_sum(values: Array, table: Array, weights: Array) -> Array:
     # K gathers of [N, C] fuse into one loop; one gather of [N, K, C] would go through memory.
     terms = (weights[:, k, None] * gather(values, table[:, k]) for k in range(table.shape[1]))
-    return functools.reduce(jnp.add, terms)
+    return computed_once(functools.reduce(jnp.add, terms))
 
 
 def _weighted_sum_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None, Array]:
     values, table, weights = saved
+    grad = computed_once(grad)
     to_values = scatter_add(len(values), table, weights[:, :, None] * grad[:, None])
-    return to_values, None, (gather(values, table) * grad[:, None]).sum(-1)
+    products = (gather(values, table) * grad[:, None]).reshape(table.size, -1)
+    return to_values, None, (products @ jnp.ones(grad.shape[1], grad.dtype)).reshape(table.shape)
 
 
 _weighted_sum.defvjp(lambda *args: (_weighted_sum(*args), args), _weighted_sum_backward)
@@ -50,7 +54,8 @@ def weighted_sum(values: Array, table: Array, weights: Array) -> Array:
 
 @jax.custom_vjp
 def _max_pool(values: Array, table: Array) -> Array:
-    return functools.reduce(jnp.maximum, (gather(values, table[:, k]) for k in range(table.shape[1])))
+    columns = (gather(values, table[:, k]) for k in range(table.shape[1]))
+    return computed_once(functools.reduce(jnp.maximum, columns))
 
 
 def _max_pool_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, Array, Array]]:
@@ -61,11 +66,14 @@ def _max_pool_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, 
 def _max_pool_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None]:
     """Sends each gradient to the one row that won, instead of scattering K rows of mostly zeros."""
     values, table, pooled = saved
+    # Comparing bits makes these gathers differ from the forward ones, which XLA would otherwise store.
+    bits = jnp.dtype(f"int{8 * values.dtype.itemsize}")
+    candidates, pooled = values.view(bits), pooled.view(bits)
     winner = jnp.full(pooled.shape, len(values), table.dtype)
     for k in reversed(range(table.shape[1])):
-        winner = jnp.where(gather(values, table[:, k]) == pooled, table[:, k, None], winner)
+        winner = jnp.where(gather(candidates, table[:, k]) == pooled, table[:, k, None], winner)
     channel = jnp.arange(values.shape[1])[None]
-    return jnp.zeros_like(values).at[winner, channel].add(grad, mode="drop"), None
+    return jnp.zeros_like(values).at[winner, channel].add(computed_once(grad), mode="drop"), None
 
 
 _max_pool.defvjp(_max_pool_forward, _max_pool_backward)

@@ -8,9 +8,14 @@ NORM_EPSILON = 1e-5
 _TINY = 1e-12  # a squared length below this has no direction
 
 
+def dot3(a: Array, b: Array) -> Array:
+    """The scalar product of 3-vectors. Written out, it fuses with its neighbours and keeps full precision."""
+    return a[..., 0] * b[..., 0] + a[..., 1] * b[..., 1] + a[..., 2] * b[..., 2]
+
+
 def safe_norm(vectors: Array) -> Array:
     """Length along the last axis, with gradient zero at the origin."""
-    squared = jnp.square(vectors).sum(-1)
+    squared = dot3(vectors, vectors)
     return jnp.where(squared > _TINY, jnp.sqrt(jnp.where(squared > _TINY, squared, 1)), 0)
 
 

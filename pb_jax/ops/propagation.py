@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pb_jax.ops.gather import neighbor_offsets, weighted_sum
-from pb_jax.ops.masked import safe_norm, unit
+from pb_jax.ops.masked import dot3, safe_norm, unit
 
 _CLIPPED = 1e-6  # a sum of guided weights below this counts as zero; dividing by it would blow up gradients
 
@@ -33,7 +33,7 @@ def standard_weights(offsets: Array, valid: Array, cutoff: float) -> Array:
 @jax.jit
 def inverse_square_weights(offsets: Array, valid: Array) -> Array:
     """PointNet++'s propagation: the inverse squared distance."""
-    return _normalized(1 / (jnp.square(offsets).sum(-1) + 1e-8), valid)
+    return _normalized(1 / (dot3(offsets, offsets) + 1e-8), valid)
 
 
 def _guided_weights_of_point(
@@ -41,7 +41,7 @@ def _guided_weights_of_point(
 ) -> Array:
     """Equations 2 and 3 of the paper for one point: offsets [K, 3], valid [K], boundary [], direction [3]."""
     distance = safe_norm(offsets)
-    cosine = (unit(offsets) * direction[None]).sum(-1)
+    cosine = dot3(unit(offsets), direction)
     weights = jnp.exp(-distance / radius) + alpha * jnp.exp(boundary - 1) * cosine
     weights = jnp.where(valid, jnp.maximum(weights, 0), 0)
     # If every weight clips, the spatial term alone decides. It is shifted so that it cannot underflow.

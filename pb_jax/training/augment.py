@@ -22,7 +22,7 @@ def drop_features(batch: Batch, key: Array, settings: Settings) -> Batch:
     dropped = [columns[name] for name in settings.augment.drop if name in columns]
     if not dropped or not settings.augment.drop_probability:
         return batch
-    draws = jax.vmap(ops.gather)(_per_crop(key, batch, len(dropped)), batch.levels[0].crop)
+    draws = ops.per_pack(ops.gather, _per_crop(key, batch, len(dropped)), batch.levels[0].crop)
     features = jnp.asarray(batch.features)
     for i, own in enumerate(dropped):
         features = features.at[..., own].multiply(draws[..., i, None] >= settings.augment.drop_probability)
@@ -35,7 +35,7 @@ def turn_crops(batch: Batch, key: Array, settings: Settings) -> Batch:
 
     def turned(vectors: Array, level: Level) -> Array:
         # Elementwise: a matrix product on a GPU would round coordinates to reduced precision.
-        return (jax.vmap(ops.gather)(matrices, level.crop) * vectors[:, :, None]).sum(-1)
+        return (ops.per_pack(ops.gather, matrices, level.crop) * vectors[:, :, None]).sum(-1)
 
     finest, features, targets = batch.levels[0], jnp.asarray(batch.features), given(batch.targets)
     for name, own in feature_columns(given(settings.data.features)).items():

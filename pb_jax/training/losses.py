@@ -1,5 +1,6 @@
 """The three losses, on plain arrays with any leading axes. Each is a mean, and zero over no points."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -23,13 +24,16 @@ def _cleared(values: Array, mask: Array) -> Array:
     return jnp.where(mask[..., None], values, 0)
 
 
-def semantic_loss(logits: Array, labels: Array, mask: Array) -> Array:
+def semantic_loss(
+    logits: Array, labels: Array, mask: Array, class_weights: Sequence[float] | None = None
+) -> Array:
     """Cross entropy of `logits` [..., classes] over the points in `mask` whose label is not negative."""
     mask = mask & (labels >= 0)
-    entropy = optax.softmax_cross_entropy_with_integer_labels(
-        _cleared(logits, mask), jnp.where(mask, labels, 0)
+    labels = jnp.where(mask, labels, 0)
+    entropy = optax.softmax_cross_entropy_with_integer_labels(_cleared(logits, mask), labels)
+    return masked_mean(
+        entropy, mask if class_weights is None else mask * jnp.array(class_weights, entropy.dtype)[labels]
     )
-    return masked_mean(entropy, mask)
 
 
 def boundary_loss(logits: Array, boundary: Array, mask: Array, beta: float = 0.6) -> Array:
@@ -53,10 +57,11 @@ def total_loss(
     beta: float = 0.6,
     lambda1: float = 3.0,
     lambda2: float = 0.3,
+    class_weights: Sequence[float] | None = None,
 ) -> Losses:
     """L = L_S + λ1·L_B + λ2·L_D. Ignored points enter none of them; a stream that is off adds zero."""
     mask = mask & (targets.labels >= 0)
-    semantic = semantic_loss(outputs.semantic, targets.labels, mask)
+    semantic = semantic_loss(outputs.semantic, targets.labels, mask, class_weights)
     boundary = direction = jnp.zeros_like(semantic)
     if outputs.boundary is not None:
         boundary = boundary_loss(outputs.boundary, targets.boundary, mask, beta)

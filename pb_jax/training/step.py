@@ -48,7 +48,12 @@ def loss_and_gradients(
         outputs, mutated = build_model(settings).apply(
             variables | {"params": params}, batch, train=True, rngs={"dropout": key}, mutable="batch_stats"
         )
-        losses = total_loss(outputs, given(batch.targets), batch.levels[0].mask, **settings.loss.model_dump())
+        losses = total_loss(
+            outputs,
+            given(batch.targets),
+            batch.levels[0].mask,
+            **settings.loss.model_dump(exclude={"balance"}),
+        )
         return losses.total, (losses, mutated["batch_stats"])
 
     gradients, (losses, statistics) = jax.grad(objective, has_aux=True)(variables["params"])

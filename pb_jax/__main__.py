@@ -1,0 +1,3 @@
+from pb_jax.cli import main
+
+main()

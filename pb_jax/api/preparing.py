@@ -1,0 +1,63 @@
+"""`prepare`: a folder of scenes, and optionally of batches, that training can use without the source files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pb_jax.api import inputs
+from pb_jax.api.inputs import Classes, Config, Data, Inputs, PathLike
+from pb_jax.config import given
+from pb_jax.console import say
+from pb_jax.data.calibrate import calibrate
+from pb_jax.data.classes import ClassTable
+from pb_jax.data.prepare import Preparation
+from pb_jax.data.store import UNLABELLED_GROUP, Prepared, prepare_scenes
+from pb_jax.data.stored_batches import write_batches
+from pb_jax.datasets import DATASETS
+from pb_jax.errors import InputError
+
+
+def prepare(
+    data: Data,
+    out: PathLike,
+    *,
+    dataset: str | None = None,
+    config: Config = None,
+    classes: Classes = None,
+    overrides: Mapping[str, Any] | None = None,
+    batches: int = 0,
+) -> Path:
+    """Prepares labelled `data`, or the download of a named `dataset`, into `out`.
+
+    With `batches`, also stores that many padded training batches. A second call finishes an interrupted one.
+    """
+    folder, settings = Path(out), inputs.requested_settings(config, classes, overrides)
+    if dataset is None:
+        found = Inputs.of(data)
+        if found.prepared:
+            raise InputError(f"{found.prepared[0].folder}: is prepared already; name the source files")
+        sources = found.sources
+    else:
+        if dataset not in DATASETS:
+            raise InputError(f"unknown data set {dataset!r}; choose from {', '.join(DATASETS)}")
+        roots = list(data) if isinstance(data, list | tuple) else [data]
+        # Spheres reach across rooms, as in KPConv; PointNet++'s columns and inputs are per room.
+        merge = settings.crop.shape != "column"
+        sources = [source for root in roots for source in DATASETS[dataset].sources(Path(root), merge)]
+        named = inputs.requested_settings(None, DATASETS[dataset].CLASSES, None).data.classes
+        settings = settings.filled({"data.classes": named, "data.holdout": DATASETS[dataset].HOLDOUT})
+    settings = inputs.derived_from_clouds(settings, [one for one in sources if one.group != UNLABELLED_GROUP])
+
+    # Normals always, so that one folder serves runs with and without them.
+    scenes = prepare_scenes(
+        sources, Preparation.of(settings.data, labelled=True, normals=True), folder / "scenes"
+    )
+    labelled = inputs.usable(scenes, settings)
+    if labelled:
+        inputs.report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))
+    Prepared(folder, settings, scenes).save()
+    if batches:
+        training, _ = inputs.split_holdout(labelled, settings)
+        write_batches(folder / "batches", training, calibrate(settings, training), batches)
+    say(f"Wrote {folder}")
+    return folder

@@ -1,0 +1,119 @@
+"""`train`: from labelled clouds to a run folder."""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from pb_jax.api import inputs
+from pb_jax.api.inputs import Classes, Config, Data, Inputs, PathLike
+from pb_jax.config import Settings, given
+from pb_jax.console import say
+from pb_jax.data import stored_batches
+from pb_jax.data.batch import Batch
+from pb_jax.data.calibrate import calibrate
+from pb_jax.data.classes import ClassTable
+from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.scene import Scene
+from pb_jax.models.build import count_parameters
+from pb_jax.runs import Run, RunFolder
+from pb_jax.runtime import setup_jax
+from pb_jax.training.loop import fit
+
+_DEFAULT_STEPS = 3000
+
+
+def train(
+    data: Data,
+    out: PathLike,
+    *,
+    val: Data | None = None,
+    classes: Classes = None,
+    config: Config = None,
+    overrides: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    checkpoint_every: int | None = None,
+    started: float | None = None,
+) -> Run:
+    """Trains on labelled `data` into the folder `out`, or resumes the same run there, and returns the model.
+
+    `classes` maps names to codes, as in {"ground": 2, "vegetation": [5, 3, 4]}. `overrides` maps settings to
+    values, as in {"model.width": 64}. `minutes` counts from `started`, a `time.monotonic()`, by default now.
+    """
+    started = started or time.monotonic()
+    setup_jax()
+    folder = RunFolder(os.fspath(out))
+    folder.check_usable()
+    own, held = Inputs.of(data), Inputs([], []) if val is None else Inputs.of(val)
+    options = {"steps": steps, "minutes": minutes, "seed": seed, "checkpoint_every": checkpoint_every}
+    changes = {**(overrides or {}), **{f"train.{k}": v for k, v in options.items() if v is not None}}
+    base = own.prepared[0].settings if own.prepared else None
+    settings = inputs.requested_settings(config, classes, changes, base)
+    if base:
+        settings = settings.filled(
+            {name: value for name, value in base.flat().items() if name.startswith("data.")}
+        )
+    if settings.train.minutes is None:
+        settings = settings.filled({"train.steps": _DEFAULT_STEPS})
+    device = jax.devices()[0]
+    say(f"Device: {device.platform} ({device.device_kind})")
+
+    settings = inputs.derived_from_clouds(settings, own.sources, held.sources)
+    with inputs.scratch_folder() as scratch:
+        training, validation = inputs.split_holdout(own.scenes(settings, scratch), settings)
+        validation += held.scenes(settings, scratch)
+        training = _without(validation, training)
+        table = ClassTable.parse(given(settings.data.classes))
+        inputs.report_classes("Training data", training, table)
+        if validation:
+            inputs.report_classes("Validation data", validation, table)
+        settings = calibrate(settings, training)
+        _describe(settings)
+        batch_at, stored = _batch_source(own, training, settings)
+        with folder.writing(settings, [scene.folder.name for scene in training]):
+            fit(folder, settings, batch_at, validation, turn=stored, started=started)
+    run = folder.load()
+    say(f"Saved {folder.path} at step {run.step}")
+    return run
+
+
+def _without(validation: Sequence[Scene], training: list[Scene]) -> list[Scene]:
+    """A validation folder inside the training folder must not leak into training."""
+    keys = {scene.folder.name for scene in validation}
+    rest = [scene for scene in training if scene.folder.name not in keys]
+    if not rest:
+        say("Validation uses the training data, so its scores show fit and not accuracy")
+    elif len(rest) < len(training):
+        say(f"Left {len(training) - len(rest)} validation cloud(s) out of training")
+    return rest or training
+
+
+def _describe(settings: Settings) -> None:
+    data, crop, batch, model = settings.data, settings.crop, settings.batch, settings.model
+    say(f"Grid {data.grid} m; features {', '.join(given(data.features))}")
+    say(f"Crops: {crop.shape}s of radius {crop.radius} m, at most {crop.max_points:,} points")
+    say(f"Capacities {batch.capacities}; neighbours {batch.neighbors}")
+    say(f"Network: {model.backbone} of width {model.width}, {count_parameters(settings):,} parameters")
+
+
+def _batch_source(
+    own: Inputs, scenes: Sequence[Scene], settings: Settings
+) -> tuple[Callable[[int], Batch], bool]:
+    """The batch of each step, and whether it comes from disk."""
+    for folder in (prepared.folder / "batches" for prepared in own.prepared):
+        if (folder / stored_batches.MANIFEST).exists():
+            stored = stored_batches.StoredBatches(folder)
+            if stored.written < stored.count:
+                say(f"The batches in {folder} are unfinished; building batches live")
+            elif other := stored.mismatches(settings, scenes):
+                say(f"The batches in {folder} differ in {', '.join(other)}; building batches live")
+            else:
+                say(f"Reading {stored.count:,} stored batches")
+                return functools.partial(stored.at_step, settings.train.seed), True
+    centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
+    return functools.partial(training_batch, centres, settings), False

@@ -1,0 +1,18 @@
+"""The `pb-jax` command: a thin layer over the Python API."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from pb_jax.cli.commands import app
+from pb_jax.errors import InputError
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("pb_jax").setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="pb-jax")
+    except (InputError, OSError, FloatingPointError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,192 @@
+"""Each command parses its options, calls one function of `pb_jax` and prints the result."""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import pb_jax
+from pb_jax.cli import printing
+from pb_jax.errors import InputError
+
+app = typer.Typer(
+    help="Label every point of a 3D point cloud, with sharp object boundaries.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Data = Annotated[
+    list[Path], typer.Argument(help="LAS, LAZ or PLY files, folders of them, or prepared folders.")
+]
+RunPath = Annotated[Path, typer.Argument(help="A folder that `train` wrote.")]
+Config = Annotated[Path | None, typer.Option(help="A Python file whose get_config() gives the settings.")]
+Changes = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]
+Classes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--class",
+        metavar="NAME=CODE,...",
+        help="A class and its codes, of which the first is written back. Repeatable; other codes are ignored. "
+        "Default: each code present is a class.",
+    ),
+]
+Votes = Annotated[
+    int, typer.Option(min=1, help="Passes over the cloud; those after the first are augmented.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ResultFile = Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")]
+
+
+def _overrides(changes: list[str] | None) -> dict[str, Any]:
+    from pb_jax.config import parse_assignments
+
+    return parse_assignments(changes or [])
+
+
+def _check_result_file(out: Path | None) -> None:
+    if out and out.suffix.lower() != ".json":
+        raise InputError(f"{out}: a result file ends in .json")
+
+
+def _show_scores(scores: dict[str, Any], as_json: bool, out: Path | None) -> None:
+    from pb_jax.data.store import write_json
+
+    if out:
+        write_json(out, scores)
+    print(json.dumps(scores) if as_json else printing.scores(scores))
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The run folder. The same command resumes it.")],
+    val: Annotated[list[Path] | None, typer.Option(help="Labelled data to validate on. Repeatable.")] = None,
+    classes: Classes = None,
+    config: Config = None,
+    changes: Changes = None,
+    steps: Annotated[
+        int | None, typer.Option(help="Steps to train. Default: 3000, without --minutes.")
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(help="A wall-clock budget that the schedule is fitted to.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
+    checkpoint_every: Annotated[int | None, typer.Option(metavar="STEPS", help="Default: 1000.")] = None,
+) -> None:
+    """Train a model on labelled clouds."""
+    started = time.monotonic()  # before JAX is imported, which the budget includes
+    pb_jax.train(
+        data,
+        out,
+        val=val or None,
+        classes=classes,
+        config=config,
+        overrides=_overrides(changes),
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        checkpoint_every=checkpoint_every,
+        started=started,
+    )
+
+
+@app.command()
+def evaluate(
+    run: RunPath, data: Data, votes: Votes = 1, as_json: AsJson = False, out: ResultFile = None
+) -> None:
+    """Score a model on the raw points of labelled clouds."""
+    _check_result_file(out)
+    _show_scores(pb_jax.evaluate(run, data, votes=votes), as_json, out)
+
+
+@app.command()
+def predict(
+    run: RunPath,
+    data: Annotated[list[Path], typer.Argument(help="LAS, LAZ or PLY files, or folders of them.")],
+    out: Annotated[Path, typer.Option(help="The file to write, or a folder for several.")],
+    extras: Annotated[
+        bool, typer.Option("--extras", help="Add confidence, boundary and direction fields.")
+    ] = False,
+    votes: Votes = 1,
+) -> None:
+    """Write a copy of each cloud with every point labelled."""
+    pb_jax.predict_files(run, data, out, votes=votes, extras=extras)
+
+
+@app.command()
+def inspect(
+    path: Annotated[
+        Path, typer.Argument(help="A cloud, a folder of clouds, a prepared folder, a run or a config.")
+    ],
+    changes: Changes = None,
+    as_json: AsJson = False,
+) -> None:
+    """Describe clouds and propose settings, or show a model's settings and size."""
+    found = pb_jax.inspect(path, _overrides(changes))
+    print(json.dumps(found) if as_json else printing.tree(found))
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="Where the room, the run and the picture go.")] = Path(
+        "runs/demo"
+    ),
+    minutes: Annotated[float, typer.Option(help="Training time.")] = 2.0,
+) -> None:
+    """Train on generated rooms, label an unseen one and draw it. Works offline."""
+    scores = pb_jax.demo(out, minutes)
+    print("Scores on a SYNTHETIC room, which say nothing of accuracy on real scans:")
+    print(printing.scores(scores))
+
+
+@app.command()
+def prepare(
+    data: Annotated[list[Path], typer.Argument(help="Labelled files or folders, or a data set's download.")],
+    out: Annotated[
+        Path, typer.Option(help="The prepared folder. The same command finishes an interrupted one.")
+    ],
+    dataset: Annotated[str | None, typer.Option(help="Read DATA as s3dis or sensaturban.")] = None,
+    classes: Classes = None,
+    config: Config = None,
+    changes: Changes = None,
+    batches: Annotated[int, typer.Option(min=0, help="Also store this many padded training batches.")] = 0,
+) -> None:
+    """Subsample clouds and compute normals and targets ahead of training."""
+    overrides = _overrides(changes)
+    pb_jax.prepare(
+        data, out, dataset=dataset, config=config, classes=classes, overrides=overrides, batches=batches
+    )
+
+
+@app.command()
+def pool(
+    results: Annotated[list[Path], typer.Argument(help="Files from `evaluate --out`, one per fold.")],
+    as_json: AsJson = False,
+    out: ResultFile = None,
+) -> None:
+    """Score several folds as one, as S3DIS's 6-fold protocol does."""
+    _check_result_file(out)
+    loaded = []
+    for path in results:
+        try:
+            loaded.append(json.loads(path.read_bytes()))
+            loaded[-1]["protocol"]["split"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path}: not a result of pb-jax evaluate") from error
+    _show_scores(pb_jax.pool(loaded), as_json, out)
+
+
+@app.command()
+def submit(
+    run: RunPath,
+    data: Annotated[Path, typer.Argument(help="The prepared SensatUrban folder.")],
+    out: Annotated[Path, typer.Option(help="The .zip file to write.")],
+    votes: Votes = 1,
+) -> None:
+    """Write the SensatUrban submission for the test blocks."""
+    pb_jax.submit(run, data, out, votes=votes)

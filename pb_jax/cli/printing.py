@@ -1,0 +1,54 @@
+"""Results as plain text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_BOUNDARY_TITLES = {
+    "miou_boundary": "mIoU@boundary",
+    "miou_inner": "mIoU@inner",
+    "b_iou": "B-IoU",
+    "head_precision": "boundary head, precision",
+    "head_recall": "boundary head, recall",
+    "head_f": "boundary head, F",
+    "direction_error": "direction error, degrees",
+    "direction_error_boundary": "  on boundary points",
+}
+
+
+def table(rows: Sequence[Sequence[Any]]) -> str:
+    """The first column to the left, the others to the right."""
+    texts = [
+        ["-" if v is None else f"{v:.1f}" if isinstance(v, float) else str(v) for v in row] for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in texts
+    )
+
+
+def scores(result: Mapping[str, Any]) -> str:
+    names, boundary, protocol = list(result["iou"]), result["boundary"], result["protocol"]
+    per_class = [
+        (name, result["iou"][name], *row) for name, row in zip(names, result["confusion"], strict=True)
+    ]
+    return "\n\n".join(
+        [
+            f"{result['points']:,} raw points, {protocol['votes']} vote(s), last checkpoint (step {protocol['step']})",
+            table([("OA", result["oa"]), ("mIoU", result["miou"]), ("mAcc", result["macc"])]),
+            table([("class", "IoU", *(f"as {name}" for name in names)), *per_class]),
+            f"On the grid, with boundaries {boundary['radius']:g} m wide:\n"
+            + table([(title, boundary[key]) for key, title in _BOUNDARY_TITLES.items() if key in boundary]),
+        ]
+    )
+
+
+def tree(values: Mapping[str, Any], indent: str = "") -> str:
+    lines = []
+    for name, value in values.items():
+        if isinstance(value, Mapping) and value:
+            lines.append(f"{indent}{name}:\n{tree(value, indent + '  ')}")
+        elif isinstance(value, list | tuple | Mapping):
+            lines.append(f"{indent}{name}: {', '.join(map(str, value)) or 'none'}")
+        else:
+            lines.append(f"{indent}{name}: {'from the data' if value is None else value}")
+    return "\n".join(lines)

@@ -1,0 +1,113 @@
+"""Training batches on disk: the live builder's output, one .npy file per field with a leading batch axis."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pb_jax.config import Settings, given
+from pb_jax.console import say, tracked
+from pb_jax.data.batch import Batch, Level, Targets
+from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.scene import Scene, load_array, read_versioned
+from pb_jax.data.store import write_json
+from pb_jax.errors import InputError
+from pb_jax.runtime import ordered_map
+
+FORMAT = 1
+MANIFEST = "batches.json"
+_SYNC_EVERY = 64  # batches; an interruption loses at most these
+
+
+def _named(batch: Batch) -> dict[str, np.ndarray]:
+    arrays = {"features": batch.features, **given(batch.targets)._asdict()}
+    for number, level in enumerate(batch.levels):
+        arrays |= {
+            f"level{number}_{name}": array for name, array in level._asdict().items() if array is not None
+        }
+    return arrays
+
+
+def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
+    """All that decides which batches the builder makes, apart from the seed."""
+    built_with = ("data.", "crop.", "batch.", "model.backbone", "model.levels", "model.k")
+    moved_by = ("augment.rotate", "augment.flip", "augment.scale", "augment.jitter")
+    identity: dict[str, Any] = {
+        k: v for k, v in settings.flat().items() if k.startswith(built_with + moved_by)
+    }
+    identity["guidance above level 0"] = any(settings.model.guided_levels)
+    identity["training scenes"] = [scene.folder.name for scene in scenes]
+    return {name: repr(value) for name, value in identity.items()}
+
+
+class StoredBatches:
+    """Reads a folder of batches, which needs no neighbour search."""
+
+    def __init__(self, folder: Path) -> None:
+        self._manifest = read_versioned(folder / MANIFEST, FORMAT)
+        self._arrays = {name: load_array(folder / f"{name}.npy") for name in self._manifest["arrays"]}
+        self.count: int = self._manifest["count"]
+        self.written: int = self._manifest["written"]
+
+    def mismatches(self, settings: Settings, scenes: Sequence[Scene]) -> list[str]:
+        """The settings in which these batches differ from those that `settings` would build."""
+        stored = self._manifest["built_with"]
+        return [
+            name for name, value in _identity(settings, scenes).items() if stored.get(name, value) != value
+        ]
+
+    def __getitem__(self, index: int) -> Batch:
+        own = {name: np.array(array[index]) for name, array in self._arrays.items()}
+        levels = [
+            Level(*(own.get(f"level{number}_{name}") for name in Level._fields))
+            for number in range(sum(name.endswith("_mask") for name in own))
+        ]
+        return Batch(tuple(levels), own["features"], Targets(*(own[name] for name in Targets._fields)))
+
+    def at_step(self, seed: int, step: int) -> Batch:
+        """Each pass over the batches has its own order."""
+        epoch, position = divmod(step, self.count)
+        return self[np.random.default_rng([seed, epoch]).permutation(self.count)[position]]
+
+
+def write_batches(folder: Path, scenes: Sequence[Scene], settings: Settings, count: int) -> None:
+    """Stores the batches of steps 0 to count − 1, going on from where an earlier call was interrupted."""
+    centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
+    example, written = _named(training_batch(centres, settings, 0)), 0
+    size = sum(array.nbytes for array in example.values())
+    if (folder / MANIFEST).exists():
+        earlier = StoredBatches(folder)
+        if other := earlier.mismatches(settings, scenes) + ["their number"] * (earlier.count != count):
+            raise InputError(
+                f"{folder}: holds batches that differ in {', '.join(other)}; delete it to replace them"
+            )
+        written = earlier.written
+    say(f"{count:,} batches of {size / 1e6:,.1f} MB take {count * size / 1e9:,.2f} GB in {folder}")
+    folder.mkdir(exist_ok=True)
+    if (free := shutil.disk_usage(folder).free) < (count - written) * size:
+        raise InputError(f"{folder}: only {free / 1e9:,.2f} GB are free; ask for fewer --batches")
+
+    mode = "r+" if written else "w+"
+    arrays = {
+        name: np.lib.format.open_memmap(folder / f"{name}.npy", mode, array.dtype, (count, *array.shape))
+        for name, array in example.items()
+    }
+    manifest = {
+        "format": FORMAT,
+        "count": count,
+        "arrays": list(arrays),
+        "built_with": _identity(settings, scenes),
+    }
+
+    def store(step: int) -> int:
+        for name, array in _named(training_batch(centres, settings, step)).items():
+            arrays[name][step] = array
+        return step + 1
+
+    for done in tracked("Storing batches", ordered_map(store, range(written, count)), count - written):
+        if done % _SYNC_EVERY == 0 or done == count:
+            for array in arrays.values():
+                array.flush()
+            write_json(folder / MANIFEST, manifest | {"written": done})

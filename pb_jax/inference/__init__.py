@@ -1,0 +1,1 @@
+"""Prediction: a planned covering of a scene, and the votes of its crops."""

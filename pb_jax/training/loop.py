@@ -1,0 +1,184 @@
+"""The training loop: steps, logging, validation and checkpoints."""
+
+import itertools
+import math
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+
+from pb_jax.config import Settings, given
+from pb_jax.console import progress_bar, say
+from pb_jax.data.batch import Batch
+from pb_jax.data.classes import ClassTable
+from pb_jax.data.scene import Scene
+from pb_jax.errors import InputError
+from pb_jax.evaluation.tally import class_report, raw_confusion
+from pb_jax.inference.covering import Covering
+from pb_jax.inference.voting import predict_scene
+from pb_jax.models.build import Variables
+from pb_jax.runs import RunFolder
+from pb_jax.runtime import ordered_map
+from pb_jax.training.clock import Clock
+from pb_jax.training.losses import Losses
+from pb_jax.training.optimizer import learning_rate
+from pb_jax.training.step import Moment, TrainState, initial_state, train_step
+
+_STEPS_AHEAD = 2  # dispatched before the host waits for a result, so that the device never idles
+
+
+class Validation:
+    """Scores the raw points under a fixed set of crops: all of them, unless there are too many."""
+
+    def __init__(self, scenes: Sequence[Scene], settings: Settings) -> None:
+        self._scenes, self._settings = scenes, settings
+        crops = sum(len(Covering.plan(scene, settings).cores()) for scene in scenes)
+        self._share = min(settings.train.validation_crops / crops, 1.0)
+
+    def __call__(self, variables: Variables) -> dict[str, Any]:
+        names = ClassTable.parse(given(self._settings.data.classes)).names
+        confusion = np.zeros((len(names), len(names)), np.int64)
+        for scene in self._scenes:
+            labels = predict_scene(scene, variables, self._settings, share=self._share).labels
+            confusion += raw_confusion(scene, labels, len(names))
+        return {f"val_{name}": value for name, value in class_report(confusion, names).items()}
+
+
+class LossLog:
+    """Collects the losses of steps that may still be running, and writes their means."""
+
+    def __init__(self, folder: RunFolder, settings: Settings) -> None:
+        self._folder, self._settings = folder, settings
+        self._running: deque[tuple[int, Losses]] = deque()
+        self._finished: list[Losses] = []
+        self.note = ""
+
+    def add(self, step: int, losses: Losses) -> None:
+        self._running.append((step, losses))
+        self.wait(_STEPS_AHEAD)
+
+    def wait(self, leave: int = 0) -> None:
+        """Waits until only `leave` steps still run. Raises on a non-finite loss."""
+        while len(self._running) > leave:
+            step, losses = jax.device_get(self._running.popleft())
+            if not math.isfinite(losses.total):
+                raise InputError(
+                    f"{self._folder.path}: the loss at step {step} is not finite; earlier checkpoints are kept. "
+                    "Lower optimizer.learning_rate"
+                )
+            self._finished.append(losses)
+
+    def write(self, clock: Clock) -> None:
+        if not self._finished:
+            return
+        mean = Losses(*np.mean(self._finished, axis=0).tolist())
+        self._finished.clear()
+        record = {
+            "loss" if name == "total" else f"{name}_loss": value for name, value in mean._asdict().items()
+        }
+        rate = learning_rate(self._settings.optimizer, clock.progress)
+        step = clock.step - len(self._running)
+        self._folder.log({"step": step, "seconds": round(clock.seconds, 2), "learning_rate": rate} | record)
+        self.note = (
+            f"semantic {mean.semantic:.3f}  boundary {mean.boundary:.3f}  direction {mean.direction:.3f}"
+        )
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C or SIGTERM into an event, so that the loop can save. A second one acts at once."""
+    asked = threading.Event()
+    on_main = threading.current_thread() is threading.main_thread()
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if on_main}
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def handle(*_: object) -> None:
+        asked.set()
+        restore()
+
+    for number in before:
+        signal.signal(number, handle)
+    try:
+        yield asked
+    finally:
+        restore()
+
+
+def _save(folder: RunFolder, state: TrainState, clock: Clock) -> None:
+    # As host arrays, which open on any device later.
+    parts = jax.device_get(state._asdict())
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(parts)):
+        raise InputError(
+            f"{folder.path}: the weights at step {clock.step} are not finite; earlier checkpoints are kept"
+        )
+    folder.save(clock.step, parts | {"clock": {"progress": clock.progress, "seconds": clock.seconds}})
+
+
+def _start(folder: RunFolder, settings: Settings, started: float) -> tuple[TrainState, Clock]:
+    state = initial_state(settings)
+    if not (steps := folder.steps()):
+        return state, Clock(settings.train, started)
+    parts = folder.restore(jax.device_get(state._asdict()) | {"clock": None})
+    saved = parts.pop("clock")
+    clock = Clock(settings.train, started - saved["seconds"], steps[-1], saved["progress"])
+    say(
+        f"Resuming from step {clock.step}"
+        if clock.progress < 1
+        else f"This run finished at step {clock.step}"
+    )
+    return jax.device_put(TrainState(**parts)), clock
+
+
+def fit(
+    folder: RunFolder,
+    settings: Settings,
+    batch_at: Callable[[int], Batch],
+    validation_scenes: Sequence[Scene],
+    *,
+    turn: bool,
+    started: float,
+) -> None:
+    """Trains into `folder` from its newest checkpoint. `turn` is for batches that were built ahead of time."""
+    train = settings.train
+    state, clock = _start(folder, settings, started)
+    validation = Validation(validation_scenes, settings) if validation_scenes else None
+    log, validated, score = LossLog(folder, settings), int(clock.progress * train.validations), ""
+    batches = ordered_map(lambda step: jax.device_put(batch_at(step)), itertools.count(clock.step))
+    with closing(batches), _deferred_interrupt() as interrupted, progress_bar("Training") as show:
+        while clock.progress < 1:
+            moment = Moment.at(settings, clock.step, clock.progress)
+            state, losses = train_step(state, next(batches), moment, settings, turn)
+            log.add(clock.step + 1, losses)
+            clock.tick()
+            stop = interrupted.is_set()
+            save = stop or clock.progress == 1 or clock.step % train.checkpoint_every == 0
+            validate = int(clock.progress * train.validations) > validated
+            if save or validate:
+                log.wait()
+            if save or validate or clock.step % train.log_every == 0:
+                log.write(clock)
+            if validation and validate:
+                before = time.monotonic()
+                scores = validation(state.variables)
+                folder.log({"step": clock.step, "seconds": round(clock.seconds, 2)} | scores)
+                score = f"  val mIoU {scores['val_miou']:.1f}"
+                say(f"step {clock.step}  {log.note}{score}")
+                clock.reserve = 2 + time.monotonic() - before
+            validated = int(clock.progress * train.validations)
+            if save:
+                _save(folder, state, clock)
+            if save or validate:
+                clock.skip_pause()
+            if stop:
+                say(f"Saved step {clock.step}; the same command resumes")
+                raise KeyboardInterrupt
+            show(clock.progress, f"step {clock.step}  {log.note}{score}")
