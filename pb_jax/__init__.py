@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pb_jax.api.checking import check_model as check_model
     from pb_jax.api.demo import demo as demo
     from pb_jax.api.evaluating import evaluate as evaluate
     from pb_jax.api.evaluating import pool as pool
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pb_jax.config import default_config as default_config
     from pb_jax.config import load_config as load_config
     from pb_jax.errors import InputError as InputError
+    from pb_jax.gradcheck.differences import check_gradients as check_gradients
     from pb_jax.io import PointCloud as PointCloud
     from pb_jax.io import read_cloud as read_cloud
     from pb_jax.io import write_cloud as write_cloud
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that `pb-jax --help` does not wait for JAX.
 _EXPORTS = {
+    "api.checking": ["check_model"],
     "api.demo": ["demo"],
     "api.evaluating": ["evaluate", "pool"],
     "api.inspecting": ["inspect"],
@@ -33,6 +36,7 @@ _EXPORTS = {
     "api.training": ["train"],
     "config": ["default_config", "load_config"],
     "errors": ["InputError"],
+    "gradcheck.differences": ["check_gradients"],
     "io": ["PointCloud", "read_cloud", "write_cloud"],
     "runs": ["Run"],
 }

@@ -153,9 +153,7 @@ class Settings(_Section):
             if name not in known:
                 by_key = [key for key in known if key.endswith(f".{name}")]
                 close = by_key or difflib.get_close_matches(name, known, n=1)
-                raise InputError(
-                    f"unknown setting {name!r}" + (f"; did you mean {close[0]}?" if close else "")
-                )
+                raise InputError(f"unknown setting {name!r}" + (f"; did you mean {close[0]}?" if close else ""))
             section, key = name.split(".")
             tree[section][key] = value
         try:
@@ -175,9 +173,7 @@ class Settings(_Section):
     def differences(self, other: "Settings", names: Iterable[str]) -> str:
         """Those of the settings `names` that differ, in words; empty if none does."""
         ours, theirs = self.flat(), other.flat()
-        return "; ".join(
-            f"{key} is {ours[key]!r}, not {theirs[key]!r}" for key in names if ours[key] != theirs[key]
-        )
+        return "; ".join(f"{key} is {ours[key]!r}, not {theirs[key]!r}" for key in names if ours[key] != theirs[key])
 
 
 def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

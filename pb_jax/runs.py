@@ -68,9 +68,9 @@ class RunFolder:
 
     def check_usable(self) -> None:
         """Refuses a path that holds anything but a run."""
-        if not self.exists() and self.path.exists():
-            if not self.path.is_dir() or any(not entry.name.startswith(".") for entry in self.path.iterdir()):
-                raise InputError(f"{self.path}: already exists and is not a run folder; choose another --out")
+        taken = self.path.is_file() or any(self.path.glob("[!.]*"))
+        if taken and not self.exists():
+            raise InputError(f"{self.path}: already exists and is not a run folder; choose another --out")
 
     @contextmanager
     def writing(self, settings: Settings, scene_keys: Sequence[str]) -> Iterator[None]:
@@ -90,8 +90,7 @@ class RunFolder:
                 if differences:
                     raise InputError(f"{self.path}: holds another run ({differences}); choose another --out")
             write_json(
-                self.path / MANIFEST,
-                {"format": FORMAT, "settings": settings.model_dump(), "scenes": scene_keys},
+                self.path / MANIFEST, {"format": FORMAT, "settings": settings.model_dump(), "scenes": scene_keys}
             )
             self._forget_metrics_after(steps[-1] if steps else -1)
             yield

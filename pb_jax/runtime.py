@@ -29,9 +29,7 @@ def cache_dir() -> Path:
     return Path(os.environ.get("PB_JAX_CACHE") or platformdirs.user_cache_dir("pb-jax"))
 
 
-def ordered_map(
-    function: Callable[[T], R], items: Iterable[T], workers: int | None = None
-) -> Generator[R, None, None]:
+def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R, None, None]:
     """`map` on threads, working a bounded distance ahead of the consumer."""
     workers = workers or cores()
     pending: deque[Future[R]] = deque()

@@ -21,3 +21,17 @@ def real_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real sample tiles are not beside this checkout")
     return SHARED_DATA
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `pb-jax` in this process, and gives its exit status, output and messages."""
+    from pb_jax.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

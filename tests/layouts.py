@@ -75,9 +75,7 @@ def _write_room(folder, rows, form):
     objects["clutter"], objects["stairs"] = np.array_split(objects["clutter"], 2)
     numbers = {"wall": 3, "table": 2}
     objects = {f"{name}_{numbers.get(name, 1)}": part for name, part in sorted(objects.items()) if len(part)}
-    texts = {
-        name: "".join(line % tuple(row) for row in part[:, :6].tolist()) for name, part in objects.items()
-    }
+    texts = {name: "".join(line % tuple(row) for row in part[:, :6].tolist()) for name, part in objects.items()}
     whole = "".join(texts.values())
 
     if room == "hallway_6" and form == "aligned":
@@ -131,9 +129,7 @@ def write_sensaturban(root):
         header += [f"property {vertices.dtype[field].name} {field}" for field in vertices.dtype.names]
         folder = root / ("test" if test else "train")
         _litter(folder)
-        (folder / f"{name}.ply").write_bytes(
-            "\n".join([*header, "end_header\n"]).encode() + vertices.tobytes()
-        )
+        (folder / f"{name}.ply").write_bytes("\n".join([*header, "end_header\n"]).encode() + vertices.tobytes())
         if len(rows):
             expected[name] = rows
     return expected

@@ -28,9 +28,7 @@ def demo(out: PathLike = "runs/demo", minutes: float = 2.0) -> dict[str, Any]:
     It replaces what an earlier demo left in `out`.
     """
     folder = Path(out)
-    run_folder, room_file, labelled, picture = (
-        folder / n for n in ("run", "room.ply", "labelled.ply", "demo.png")
-    )
+    run_folder, room_file, labelled, picture = (folder / n for n in ("run", "room.ply", "labelled.ply", "demo.png"))
     taken = [path for path in (run_folder, room_file, labelled, picture) if path.exists()]
     if taken and not (folder / _MARK).exists():
         raise InputError(f"{taken[0]}: already exists and is not from an earlier demo; choose another --out")

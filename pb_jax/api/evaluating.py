@@ -27,9 +27,7 @@ def evaluate(run: Run | PathLike, data: Data, *, votes: int = 1) -> dict[str, An
         counts = []
         for scene in scenes:
             labels, _, boundary, direction = predicted_cells(run, scene, votes)
-            counts.append(
-                tally.scene_counts(scene, labels, boundary, direction, len(classes), settings.data.subsample)
-            )
+            counts.append(tally.scene_counts(scene, labels, boundary, direction, len(classes), settings.data.subsample))
     radius = round(tally.BOUNDARY_RADIUS_CELLS * scenes[0].grid, 9)
     protocol = {
         "split": list(dict.fromkeys(scene.group or scene.name for scene in scenes)),
@@ -47,12 +45,7 @@ def pool(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """One result from those of `evaluate` on separate splits, by summing counts: S3DIS's 6-fold protocol."""
 
     def kind(result: Mapping[str, Any]) -> tuple:
-        return (
-            list(result["iou"]),
-            result["boundary"]["radius"],
-            list(result["counts"]),
-            result["protocol"]["votes"],
-        )
+        return (list(result["iou"]), result["boundary"]["radius"], list(result["counts"]), result["protocol"]["votes"])
 
     first, splits = results[0], [name for result in results for name in result["protocol"]["split"]]
     if any(kind(result) != kind(first) for result in results):

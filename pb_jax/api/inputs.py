@@ -38,9 +38,7 @@ class Inputs:
 
     @classmethod
     def of(cls, data: Data) -> "Inputs":
-        items = (
-            [data] if isinstance(data, str | os.PathLike | PointCloud | np.ndarray | Source) else list(data)
-        )
+        items = [data] if isinstance(data, str | os.PathLike | PointCloud | np.ndarray | Source) else list(data)
         if not items:
             raise InputError("no data were given")
         paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
@@ -57,9 +55,7 @@ class Inputs:
     def scenes(self, settings: Settings, scratch: Path) -> list[Scene]:
         """The labelled scenes. Files go through the cache; arrays leave nothing behind."""
         preparation = Preparation.of(settings.data, labelled=True)
-        scenes = prepare_scenes(
-            [one for one in self.sources if one.files], preparation, cache_dir() / "scenes"
-        )
+        scenes = prepare_scenes([one for one in self.sources if one.files], preparation, cache_dir() / "scenes")
         scenes += prepare_scenes([one for one in self.sources if not one.files], preparation, scratch)
         for prepared in self.prepared:
             prepared.check_serves(settings)
@@ -78,9 +74,7 @@ def usable(scenes: Sequence[Scene], settings: Settings) -> list[Scene]:
 def scratch_folder() -> Iterator[Path]:
     """In the cache folder, because the system's temporary folder may be held in memory."""
     cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(
-        prefix="scratch-", dir=cache_dir(), ignore_cleanup_errors=True
-    ) as folder:
+    with tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_dir(), ignore_cleanup_errors=True) as folder:
         yield Path(folder)
 
 
@@ -101,9 +95,7 @@ def requested_settings(
     return settings.updated({"data.classes": class_entries(dict(zip(table.names, table.codes, strict=True)))})
 
 
-def derived_from_clouds(
-    settings: Settings, training: Sequence[Source], others: Sequence[Source] = ()
-) -> Settings:
+def derived_from_clouds(settings: Settings, training: Sequence[Source], others: Sequence[Source] = ()) -> Settings:
     """Fills in the classes, grid and features. `others` only rule out features that they do not carry."""
     data = settings.data
     if None not in (data.classes, data.grid, data.features):
@@ -119,9 +111,7 @@ def split_holdout(scenes: Sequence[Scene], settings: Settings) -> tuple[list[Sce
     """The scenes outside and inside `data.holdout`. Plain files belong to no group."""
     groups, holdout = {scene.group for scene in scenes} - {""}, settings.data.holdout or ()
     if groups and (unknown := [group for group in holdout if group not in groups]):
-        raise InputError(
-            f"data.holdout names {unknown[0]!r}, but the data hold only {', '.join(sorted(groups))}"
-        )
+        raise InputError(f"data.holdout names {unknown[0]!r}, but the data hold only {', '.join(sorted(groups))}")
     return [s for s in scenes if s.group not in holdout], [s for s in scenes if s.group in holdout]
 
 
@@ -129,13 +119,10 @@ def report_classes(title: str, scenes: Sequence[Scene], classes: ClassTable) -> 
     """Says how many points each class has, and returns the counts of the ignored codes."""
     per_class, ignored = classes.split(sum((Counter(scene.code_counts) for scene in scenes), Counter()))
     if not any(per_class.values()):
-        raise InputError(
-            f"{scenes[0].name}: no labels of any class here; the codes present are {sorted(ignored)}"
-        )
+        raise InputError(f"{scenes[0].name}: no labels of any class here; the codes present are {sorted(ignored)}")
     say(f"{title}: {len(scenes)} cloud(s), " + ", ".join(f"{name} {n:,}" for name, n in per_class.items()))
     if ignored:
         say(
-            f"  ignored {sum(ignored.values()):,} points: "
-            + ", ".join(f"code {c} ({n:,})" for c, n in ignored.items())
+            f"  ignored {sum(ignored.values()):,} points: " + ", ".join(f"code {c} ({n:,})" for c, n in ignored.items())
         )
     return ignored

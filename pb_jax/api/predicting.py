@@ -42,9 +42,7 @@ def predicted_cells(run: Run, scene: Scene, votes: int) -> CellPrediction:
     if votes < 1:
         raise InputError(f"votes must be at least 1, not {votes}")
     with progress_bar("Predicting") as show:
-        return predict_scene(
-            scene, run.variables, run.settings, votes, on_progress=lambda done: show(done, scene.name)
-        )
+        return predict_scene(scene, run.variables, run.settings, votes, on_progress=lambda done: show(done, scene.name))
 
 
 @contextmanager
@@ -76,12 +74,7 @@ def predict(run: Run | PathLike, cloud: Item, *, votes: int = 1) -> Prediction:
 
 
 def predict_files(
-    run: Run | PathLike,
-    data: PathLike | Sequence[PathLike],
-    out: PathLike,
-    *,
-    votes: int = 1,
-    extras: bool = False,
+    run: Run | PathLike, data: PathLike | Sequence[PathLike], out: PathLike, *, votes: int = 1, extras: bool = False
 ) -> list[Path]:
     """Writes a labelled copy of each file in `data`: to the file `out`, or under its name in the folder `out`.
 
@@ -99,18 +92,12 @@ def predict_files(
         labels, confidence, boundary, direction = _at_points(run, scene, cells, rows)
         if not extras:
             return {LABEL: labels}
-        fields = {LABEL: labels, "confidence": confidence} | (
-            {} if boundary is None else {"boundary": boundary}
-        )
-        return fields | (
-            {} if direction is None else {f"direction_{a}": direction[:, i] for i, a in enumerate("xyz")}
-        )
+        fields = {LABEL: labels, "confidence": confidence} | ({} if boundary is None else {"boundary": boundary})
+        return fields | ({} if direction is None else {f"direction_{a}": direction[:, i] for i, a in enumerate("xyz")})
 
     for source, path, target in zip(found.sources, paths, targets, strict=True):
         with _prepared(run, source) as scene:
-            write_labelled(
-                path, target, functools.partial(fields_of, scene, predicted_cells(run, scene, votes)), codes
-            )
+            write_labelled(path, target, functools.partial(fields_of, scene, predicted_cells(run, scene, votes)), codes)
         say(f"Wrote {target} ({scene.points:,} points)")
     return targets
 
@@ -118,9 +105,7 @@ def predict_files(
 def _targets(paths: Sequence[Path], out: Path) -> list[Path]:
     if out.is_file() or (out.suffix and not out.is_dir()):
         if len(paths) > 1:
-            raise InputError(
-                f"{out}: names a file, but there are {len(paths)} clouds to label; name a folder"
-            )
+            raise InputError(f"{out}: names a file, but there are {len(paths)} clouds to label; name a folder")
         return [out]
     # Subfolders are kept, so that files of the same name stay apart.
     absolute = [Path(os.path.abspath(path)) for path in paths]  # noqa: PTH100 - links keep their own names

@@ -49,9 +49,7 @@ def prepare(
     settings = inputs.derived_from_clouds(settings, [one for one in sources if one.group != UNLABELLED_GROUP])
 
     # Normals always, so that one folder serves runs with and without them.
-    scenes = prepare_scenes(
-        sources, Preparation.of(settings.data, labelled=True, normals=True), folder / "scenes"
-    )
+    scenes = prepare_scenes(sources, Preparation.of(settings.data, labelled=True, normals=True), folder / "scenes")
     labelled = inputs.usable(scenes, settings)
     if labelled:
         inputs.report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))

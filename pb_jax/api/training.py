@@ -55,9 +55,7 @@ def train(
     base = own.prepared[0].settings if own.prepared else None
     settings = inputs.requested_settings(config, classes, changes, base)
     if base:
-        settings = settings.filled(
-            {name: value for name, value in base.flat().items() if name.startswith("data.")}
-        )
+        settings = settings.filled({name: value for name, value in base.flat().items() if name.startswith("data.")})
     if settings.train.minutes is None:
         settings = settings.filled({"train.steps": _DEFAULT_STEPS})
     device = jax.devices()[0]
@@ -101,9 +99,7 @@ def _describe(settings: Settings) -> None:
     say(f"Network: {model.backbone} of width {model.width}, {count_parameters(settings):,} parameters")
 
 
-def _batch_source(
-    own: Inputs, scenes: Sequence[Scene], settings: Settings
-) -> tuple[Callable[[int], Batch], bool]:
+def _batch_source(own: Inputs, scenes: Sequence[Scene], settings: Settings) -> tuple[Callable[[int], Batch], bool]:
     """The batch of each step, and whether it comes from disk."""
     for folder in (prepared.folder / "batches" for prepared in own.prepared):
         if (folder / stored_batches.MANIFEST).exists():

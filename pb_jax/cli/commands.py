@@ -18,14 +18,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Data = Annotated[
-    list[Path], typer.Argument(help="LAS, LAZ or PLY files, folders of them, or prepared folders.")
-]
+Data = Annotated[list[Path], typer.Argument(help="LAS, LAZ or PLY files, folders of them, or prepared folders.")]
 RunPath = Annotated[Path, typer.Argument(help="A folder that `train` wrote.")]
 Config = Annotated[Path | None, typer.Option(help="A Python file whose get_config() gives the settings.")]
-Changes = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
-]
+Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
 Classes = Annotated[
     list[str] | None,
     typer.Option(
@@ -35,9 +31,7 @@ Classes = Annotated[
         "Default: each code present is a class.",
     ),
 ]
-Votes = Annotated[
-    int, typer.Option(min=1, help="Passes over the cloud; those after the first are augmented.")
-]
+Votes = Annotated[int, typer.Option(min=1, help="Passes over the cloud; those after the first are augmented.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ResultFile = Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")]
 
@@ -69,12 +63,8 @@ def train(
     classes: Classes = None,
     config: Config = None,
     changes: Changes = None,
-    steps: Annotated[
-        int | None, typer.Option(help="Steps to train. Default: 3000, without --minutes.")
-    ] = None,
-    minutes: Annotated[
-        float | None, typer.Option(help="A wall-clock budget that the schedule is fitted to.")
-    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Steps to train. Default: 3000, without --minutes.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="A wall-clock budget that the schedule is fitted to.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
     checkpoint_every: Annotated[int | None, typer.Option(metavar="STEPS", help="Default: 1000.")] = None,
 ) -> None:
@@ -96,9 +86,7 @@ def train(
 
 
 @app.command()
-def evaluate(
-    run: RunPath, data: Data, votes: Votes = 1, as_json: AsJson = False, out: ResultFile = None
-) -> None:
+def evaluate(run: RunPath, data: Data, votes: Votes = 1, as_json: AsJson = False, out: ResultFile = None) -> None:
     """Score a model on the raw points of labelled clouds."""
     _check_result_file(out)
     _show_scores(pb_jax.evaluate(run, data, votes=votes), as_json, out)
@@ -109,9 +97,7 @@ def predict(
     run: RunPath,
     data: Annotated[list[Path], typer.Argument(help="LAS, LAZ or PLY files, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The file to write, or a folder for several.")],
-    extras: Annotated[
-        bool, typer.Option("--extras", help="Add confidence, boundary and direction fields.")
-    ] = False,
+    extras: Annotated[bool, typer.Option("--extras", help="Add confidence, boundary and direction fields.")] = False,
     votes: Votes = 1,
 ) -> None:
     """Write a copy of each cloud with every point labelled."""
@@ -120,9 +106,7 @@ def predict(
 
 @app.command()
 def inspect(
-    path: Annotated[
-        Path, typer.Argument(help="A cloud, a folder of clouds, a prepared folder, a run or a config.")
-    ],
+    path: Annotated[Path, typer.Argument(help="A cloud, a folder of clouds, a prepared folder, a run or a config.")],
     changes: Changes = None,
     as_json: AsJson = False,
 ) -> None:
@@ -133,9 +117,7 @@ def inspect(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Where the room, the run and the picture go.")] = Path(
-        "runs/demo"
-    ),
+    out: Annotated[Path, typer.Option(help="Where the room, the run and the picture go.")] = Path("runs/demo"),
     minutes: Annotated[float, typer.Option(help="Training time.")] = 2.0,
 ) -> None:
     """Train on generated rooms, label an unseen one and draw it. Works offline."""
@@ -147,9 +129,7 @@ def demo(
 @app.command()
 def prepare(
     data: Annotated[list[Path], typer.Argument(help="Labelled files or folders, or a data set's download.")],
-    out: Annotated[
-        Path, typer.Option(help="The prepared folder. The same command finishes an interrupted one.")
-    ],
+    out: Annotated[Path, typer.Option(help="The prepared folder. The same command finishes an interrupted one.")],
     dataset: Annotated[str | None, typer.Option(help="Read DATA as s3dis or sensaturban.")] = None,
     classes: Classes = None,
     config: Config = None,
@@ -158,9 +138,7 @@ def prepare(
 ) -> None:
     """Subsample clouds and compute normals and targets ahead of training."""
     overrides = _overrides(changes)
-    pb_jax.prepare(
-        data, out, dataset=dataset, config=config, classes=classes, overrides=overrides, batches=batches
-    )
+    pb_jax.prepare(data, out, dataset=dataset, config=config, classes=classes, overrides=overrides, batches=batches)
 
 
 @app.command()
@@ -190,3 +168,11 @@ def submit(
 ) -> None:
     """Write the SensatUrban submission for the test blocks."""
     pb_jax.submit(run, data, out, votes=votes)
+
+
+@app.command()
+def gradcheck(config: Config = None, changes: Changes = None) -> None:
+    """Check the gradients of every op, loss and layer against finite differences."""
+    report = pb_jax.check_model(config, _overrides(changes))
+    print(printing.gradients(report))
+    raise typer.Exit(0 if report.passed else 1)

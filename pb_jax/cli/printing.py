@@ -1,7 +1,10 @@
 """Results as plain text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pb_jax.gradcheck.suite import GradientReport
 
 _BOUNDARY_TITLES = {
     "miou_boundary": "mIoU@boundary",
@@ -17,9 +20,7 @@ _BOUNDARY_TITLES = {
 
 def table(rows: Sequence[Sequence[Any]]) -> str:
     """The first column to the left, the others to the right."""
-    texts = [
-        ["-" if v is None else f"{v:.1f}" if isinstance(v, float) else str(v) for v in row] for row in rows
-    ]
+    texts = [["-" if v is None else f"{v:.1f}" if isinstance(v, float) else str(v) for v in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in texts
@@ -28,9 +29,7 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
 
 def scores(result: Mapping[str, Any]) -> str:
     names, boundary, protocol = list(result["iou"]), result["boundary"], result["protocol"]
-    per_class = [
-        (name, result["iou"][name], *row) for name, row in zip(names, result["confusion"], strict=True)
-    ]
+    per_class = [(name, result["iou"][name], *row) for name, row in zip(names, result["confusion"], strict=True)]
     return "\n\n".join(
         [
             f"{result['points']:,} raw points, {protocol['votes']} vote(s), last checkpoint (step {protocol['step']})",
@@ -52,3 +51,23 @@ def tree(values: Mapping[str, Any], indent: str = "") -> str:
         else:
             lines.append(f"{indent}{name}: {'from the data' if value is None else value}")
     return "\n".join(lines)
+
+
+def gradients(report: "GradientReport") -> str:
+    rows, failures = [("check", "arrays", "worst error", "kinks avoided", "")], []
+    for name, checks in report.checks.items():
+        failed = [check for check in checks if not check.passed]
+        worst, kinks = max(check.error for check in failed or checks), sum(check.kinks for check in checks)
+        rows.append((name, str(len(checks)), f"{worst:.1e}", str(kinks), "FAILED" if failed else "ok"))
+        failures += [f"FAILED {name}, {check.name}: error {check.error:.1e}" for check in failed]
+    parts = [f"Reverse mode against float64 finite differences, the model at width {report.width}:", table(rows)]
+    if report.reach:
+        reach = [(name, *(f"{norm:.1e}" for norm in norms.values())) for name, norms in report.reach.items()]
+        verdict = "ok" if report.reach_is_right else "FAILED"
+        parts.append(
+            f"The semantic loss alone must reach the other streams under GFP, and not under SFP: {verdict}\n"
+            + table([("gradient norm", "boundary", "direction"), *reach])
+        )
+    failures += [f"FAILED {layer}: {state} gradient" for layer, state in report.bad_layers.items()]
+    parts.append("\n".join(failures) or "No layer has a dead or non-finite gradient.")
+    return "\n\n".join([*parts, "PASSED" if report.passed else "FAILED"])

@@ -18,9 +18,7 @@ def rigid_matrices(uniform: Array, settings: AugmentSettings) -> Array:
 
 def random_matrix(rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:
     """A turn and flip, then a scale along each axis: [3, 3], applied as `points @ matrix.T`."""
-    return rng.uniform(1 - settings.scale, 1 + settings.scale, (3, 1)) * rigid_matrices(
-        rng.random(2), settings
-    )
+    return rng.uniform(1 - settings.scale, 1 + settings.scale, (3, 1)) * rigid_matrices(rng.random(2), settings)
 
 
 def map_directions(directions: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -24,10 +24,7 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
     """Fills in every setting that depends on prepared scenes. The result does not depend on the seed."""
     grid = given(settings.data.grid)
     settings = settings.filled(
-        {
-            "data.scaling": field_scaling(given(settings.data.features), scenes),
-            "model.r": round(2.5 * grid, 9),
-        }
+        {"data.scaling": field_scaling(given(settings.data.features), scenes), "model.r": round(2.5 * grid, 9)}
     )
     settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
     if settings.crop.resample:
@@ -36,9 +33,7 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
         trial = settings.updated({"crop.radius": starting_radius(grid)})
         typical = np.median([len(points) for points in _sample_crops(trial, scenes)])
         radius = starting_radius(grid) * min(1, np.sqrt(_CROP_POINTS / typical))
-        settings = settings.filled(
-            {"crop.radius": float(f"{radius:.2g}"), "crop.max_points": 2 * _CROP_POINTS}
-        )
+        settings = settings.filled({"crop.radius": float(f"{radius:.2g}"), "crop.max_points": 2 * _CROP_POINTS})
     if settings.batch.capacities is None or settings.batch.neighbors is None:
         recipe = recipe_of(settings)
         pyramids = [recipe.sample(points) for points in _sample_crops(settings, scenes)]
@@ -53,9 +48,7 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
 def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, ...]:
     """The commonest class weighs 1. A cap keeps a class of a few stray points from ruling the loss."""
     labels = np.concatenate([scene.sample["label"] for scene in scenes])
-    stands_for = np.concatenate(
-        [np.full(len(scene.sample), len(scene) / len(scene.sample)) for scene in scenes]
-    )
+    stands_for = np.concatenate([np.full(len(scene.sample), len(scene) / len(scene.sample)) for scene in scenes])
     counts = np.bincount(labels + 1, stands_for, len(given(settings.data.classes)) + 1)[1:] + 1
     rarity = np.minimum(counts.max() / counts, _MAX_RARITY)
     return tuple(np.round(rarity**settings.loss.balance, 2).tolist())

@@ -24,9 +24,7 @@ class ClassTable:
         for entry in entries:
             match = re.fullmatch(r"\s*(\S.*?)\s*=\s*(\d{1,9}(?:[\s,;]+\d{1,9})*)[\s,;]*", entry)
             if not match:
-                raise InputError(
-                    f"expected a class as NAME=CODE,CODE, such as vegetation=5,3,4, but got {entry!r}"
-                )
+                raise InputError(f"expected a class as NAME=CODE,CODE, such as vegetation=5,3,4, but got {entry!r}")
             names.append(match[1])
             codes.append(tuple(dict.fromkeys(map(int, re.findall(r"\d+", match[2])))))
         for kind, values in (("name", names), ("code", [code for own in codes for code in own])):

@@ -55,9 +55,7 @@ class Preparation:
 def write_scene(source: Source, preparation: Preparation, folder: Path, workers: int = 1) -> None:
     """Prepares `source` into `folder`, which must not exist. Memory follows TILE_POINTS, not the cloud."""
     fields = len(preparation.fields)
-    dtype = np.dtype(
-        [("xyz", "f8", (3,)), ("fields", "f4", (fields,)), ("row", "i4"), ("label", "i2")], align=True
-    )
+    dtype = np.dtype([("xyz", "f8", (3,)), ("fields", "f4", (fields,)), ("row", "i4"), ("label", "i2")], align=True)
     with atomic_path(folder) as partial:
         partial.mkdir()
         spill = partial.with_name("spill")
@@ -81,9 +79,7 @@ def write_scene(source: Source, preparation: Preparation, folder: Path, workers:
                 kept = ((blocks >= own[:1]) & (blocks < own[1:])).all(axis=1)
                 stream.write(cells.compress(kept).data)
                 _store_raw(partial / "raw.npy", records, cell_of_point, kept, stored)
-                keys, starts, counts = np.unique(
-                    _block_keys(blocks[kept]), return_index=True, return_counts=True
-                )
+                keys, starts, counts = np.unique(_block_keys(blocks[kept]), return_index=True, return_counts=True)
                 index.append(np.stack([keys, stored + starts, stored + starts + counts]))
                 stored += int(kept.sum())
             stream.seek(0)  # NumPy leaves room in a header for the first axis to grow
@@ -117,10 +113,7 @@ def _spill(source: Source, preparation: Preparation, path: Path, dtype: np.dtype
                 records["label"] = classes.indices(chunk.fields[LABEL])
                 codes += count_codes(chunk.fields[LABEL])
             columns = [*records["xyz"].T, *records["fields"].T]
-            low, high = (
-                np.minimum(low, [c.min() for c in columns]),
-                np.maximum(high, [c.max() for c in columns]),
-            )
+            low, high = (np.minimum(low, [c.min() for c in columns]), np.maximum(high, [c.max() for c in columns]))
             stream.write(records.data)
             total += len(chunk)
     for name, least, most in zip(names, low[3:], high[3:], strict=True):
@@ -128,9 +121,7 @@ def _spill(source: Source, preparation: Preparation, path: Path, dtype: np.dtype
             raise InputError(f"{source.name}: the field {name!r} holds non-finite values")
     extent = np.round((high - low)[:3] / _RESOLUTION) * _RESOLUTION
     if extent.max() / preparation.grid >= _MAX_CELLS_ACROSS:
-        raise InputError(
-            f"{source.name}: spans {extent.max():.3g} m, too far for a grid of {preparation.grid} m"
-        )
+        raise InputError(f"{source.name}: spans {extent.max():.3g} m, too far for a grid of {preparation.grid} m")
     return {
         "format": scene.FORMAT,
         "points": total,
@@ -183,9 +174,7 @@ def _prepare_tile(
         points, raw_labels, owner = points[by_cell], records["label"][by_cell], cell_of_point[by_cell]
         chosen = cell_representatives(points, raw_labels == labels[owner], owner, centres)
         table = KDTree(points).query(points, k, workers=workers)
-        targets = boundary_targets(
-            points, raw_labels, table, rows=chosen, zero_on_boundary=zero, workers=workers
-        )
+        targets = boundary_targets(points, raw_labels, table, rows=chosen, zero_on_boundary=zero, workers=workers)
         cells["boundary"][owner[targets.boundary]] = True
     elif labelled:
         targets = boundary_targets(centres, labels, table[:, :k], zero_on_boundary=zero, workers=workers)
@@ -195,9 +184,7 @@ def _prepare_tile(
     return cells, blocks[order], cell_of_point
 
 
-def _store_raw(
-    path: Path, records: np.ndarray, cell_of_point: np.ndarray, kept: np.ndarray, first: int
-) -> None:
+def _store_raw(path: Path, records: np.ndarray, cell_of_point: np.ndarray, kept: np.ndarray, first: int) -> None:
     """Notes the stored cell and the label of each raw point whose cell is `kept`."""
     raw = np.load(path, mmap_mode="r+")
     own = kept[cell_of_point]

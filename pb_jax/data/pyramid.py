@@ -86,9 +86,7 @@ class FarthestRecipe:
         tables = {}
         if level > 0:
             ball = self.grid * 2**level
-            tables["down"] = radius_neighbors(
-                points[level], points[level - 1], ball, widths[level - 1], False
-            )[0]
+            tables["down"] = radius_neighbors(points[level], points[level - 1], ball, widths[level - 1], False)[0]
         if level < self.levels - 1:
             tables["up"] = KDTree(points[level + 1]).query(points[level], self.up_width)
         return tables

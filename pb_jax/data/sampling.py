@@ -30,9 +30,7 @@ class Centres:
                 coarse, _ = assign_cells(np.array(scene.cells["point"][rows]), radius * _CENTRE_SPACING)
                 _, first = np.unique((coarse.astype(np.int64) << 16) + labels + 1, return_index=True)
                 first = first[labels[first] >= 0]
-                found.append(
-                    np.column_stack([np.full(len(first), number), first + rows.start, labels[first]])
-                )
+                found.append(np.column_stack([np.full(len(first), number), first + rows.start, labels[first]]))
         self._scenes = scenes
         self._scene, self._cell, labels = np.vstack(found).T
         if len(labels) == 0:

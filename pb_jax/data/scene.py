@@ -49,9 +49,7 @@ def load_array(path: Path) -> np.ndarray:
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
     except (OSError, ValueError, EOFError) as error:
-        raise InputError(
-            f"{path}: missing or cut off ({error}); delete its folder and prepare again"
-        ) from error
+        raise InputError(f"{path}: missing or cut off ({error}); delete its folder and prepare again") from error
 
 
 class Scene:

@@ -69,23 +69,16 @@ class Prepared:
     @classmethod
     def open(cls, folder: Path) -> "Prepared":
         manifest = read_versioned(folder / MANIFEST, FORMAT)
-        scenes = [
-            Scene(folder / "scenes" / one["key"], one["name"], one["group"]) for one in manifest["scenes"]
-        ]
+        scenes = [Scene(folder / "scenes" / one["key"], one["name"], one["group"]) for one in manifest["scenes"]]
         return cls(folder, from_config(manifest["settings"]), scenes)
 
     def save(self) -> None:
         scenes = [{"name": one.name, "group": one.group, "key": one.folder.name} for one in self.scenes]
-        write_json(
-            self.folder / MANIFEST,
-            {"format": FORMAT, "settings": self.settings.model_dump(), "scenes": scenes},
-        )
+        write_json(self.folder / MANIFEST, {"format": FORMAT, "settings": self.settings.model_dump(), "scenes": scenes})
 
     def check_serves(self, settings: Settings) -> None:
         if differences := self.settings.differences(settings, _FIXED):
-            raise InputError(
-                f"{self.folder}: was prepared with other settings ({differences}); prepare it again"
-            )
+            raise InputError(f"{self.folder}: was prepared with other settings ({differences}); prepare it again")
 
 
 def write_json(path: Path, content: dict) -> None:

@@ -24,9 +24,7 @@ _SYNC_EVERY = 64  # batches; an interruption loses at most these
 def _named(batch: Batch) -> dict[str, np.ndarray]:
     arrays = {"features": batch.features, **given(batch.targets)._asdict()}
     for number, level in enumerate(batch.levels):
-        arrays |= {
-            f"level{number}_{name}": array for name, array in level._asdict().items() if array is not None
-        }
+        arrays |= {f"level{number}_{name}": array for name, array in level._asdict().items() if array is not None}
     return arrays
 
 
@@ -34,9 +32,7 @@ def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
     """All that decides which batches the builder makes, apart from the seed."""
     built_with = ("data.", "crop.", "batch.", "model.backbone", "model.levels", "model.k")
     moved_by = ("augment.rotate", "augment.flip", "augment.scale", "augment.jitter")
-    identity: dict[str, Any] = {
-        k: v for k, v in settings.flat().items() if k.startswith(built_with + moved_by)
-    }
+    identity: dict[str, Any] = {k: v for k, v in settings.flat().items() if k.startswith(built_with + moved_by)}
     identity["guidance above level 0"] = any(settings.model.guided_levels)
     identity["training scenes"] = [scene.folder.name for scene in scenes]
     return {name: repr(value) for name, value in identity.items()}
@@ -54,9 +50,7 @@ class StoredBatches:
     def mismatches(self, settings: Settings, scenes: Sequence[Scene]) -> list[str]:
         """The settings in which these batches differ from those that `settings` would build."""
         stored = self._manifest["built_with"]
-        return [
-            name for name, value in _identity(settings, scenes).items() if stored.get(name, value) != value
-        ]
+        return [name for name, value in _identity(settings, scenes).items() if stored.get(name, value) != value]
 
     def __getitem__(self, index: int) -> Batch:
         own = {name: np.array(array[index]) for name, array in self._arrays.items()}
@@ -80,9 +74,7 @@ def write_batches(folder: Path, scenes: Sequence[Scene], settings: Settings, cou
     if (folder / MANIFEST).exists():
         earlier = StoredBatches(folder)
         if other := earlier.mismatches(settings, scenes) + ["their number"] * (earlier.count != count):
-            raise InputError(
-                f"{folder}: holds batches that differ in {', '.join(other)}; delete it to replace them"
-            )
+            raise InputError(f"{folder}: holds batches that differ in {', '.join(other)}; delete it to replace them")
         written = earlier.written
     say(f"{count:,} batches of {size / 1e6:,.1f} MB take {count * size / 1e9:,.2f} GB in {folder}")
     folder.mkdir(exist_ok=True)
@@ -94,12 +86,7 @@ def write_batches(folder: Path, scenes: Sequence[Scene], settings: Settings, cou
         name: np.lib.format.open_memmap(folder / f"{name}.npy", mode, array.dtype, (count, *array.shape))
         for name, array in example.items()
     }
-    manifest = {
-        "format": FORMAT,
-        "count": count,
-        "arrays": list(arrays),
-        "built_with": _identity(settings, scenes),
-    }
+    manifest = {"format": FORMAT, "count": count, "arrays": list(arrays), "built_with": _identity(settings, scenes)}
 
     def store(step: int) -> int:
         for name, array in _named(training_batch(centres, settings, step)).items():

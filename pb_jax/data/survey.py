@@ -44,9 +44,7 @@ def survey(source: Source) -> Survey:
         for name in set(_SENSED) - measured:
             needed = FEATURES[name].fields
             # Single returns throughout tell as little as zeros.
-            if set(needed) <= set(fields) and any(
-                (chunk.fields[f] > (name == "returns")).any() for f in needed
-            ):
+            if set(needed) <= set(fields) and any((chunk.fields[f] > (name == "returns")).any() for f in needed):
                 measured.add(name)
         # A probe's neighbours may lie in any chunk, so the nearest so far are carried along.
         table = KDTree(chunk.xyz).query(probes, min(nearest.shape[1], len(chunk)))
@@ -54,9 +52,7 @@ def survey(source: Source) -> Survey:
         nearest = np.sort(np.hstack([nearest, distances]), axis=1)[:, : nearest.shape[1]]
     k = min(_PROBE_NEIGHBORS, total - 1)
     spacing = float(np.median(nearest[:, k]) * np.sqrt(np.pi / k)) if k else 0.0
-    return Survey(
-        source.name, total, fields, tuple(f for f in _SENSED if f in measured), codes, bounds, spacing
-    )
+    return Survey(source.name, total, fields, tuple(f for f in _SENSED if f in measured), codes, bounds, spacing)
 
 
 def proposed_classes(surveys: Sequence[Survey]) -> tuple[str, ...]:
@@ -69,9 +65,7 @@ def proposed_classes(surveys: Sequence[Survey]) -> tuple[str, ...]:
     if len(codes) < 2:
         raise InputError(f"{where}: has no labels to learn from (the only class codes are {codes})")
     if len(codes) > MAX_CLASSES:
-        raise InputError(
-            f"{where}: has {len(codes)} class codes, above the limit of {MAX_CLASSES}; use --class"
-        )
+        raise InputError(f"{where}: has {len(codes)} class codes, above the limit of {MAX_CLASSES}; use --class")
     return tuple(f"{code}={code}" for code in codes)
 
 

@@ -29,6 +29,4 @@ def find_release(root: Path, holds_data: Callable[[Path], object], expected: str
             return found[0]
         below = (path for folder in level for path in entries(folder))
         level = [path for path in below if os.access(path, os.R_OK | os.X_OK) and path.is_dir()]
-    raise InputError(
-        f"{root}: expected {expected} in this folder or just below it; unpack the download first"
-    )
+    raise InputError(f"{root}: expected {expected} in this folder or just below it; unpack the download first")

@@ -45,9 +45,7 @@ def sources(root: Path, merge_rooms: bool) -> list[Source]:
     if doubt:
         log.log(logging.WARNING if merge_rooms else logging.INFO, "%s: rooms stay apart: %s", release, doubt)
     else:
-        log.info(
-            "%s: the unaligned release; rooms %s", release, "are merged" if merge_rooms else "stay apart"
-        )
+        log.info("%s: the unaligned release; rooms %s", release, "are merged" if merge_rooms else "stay apart")
     if merge_rooms and not doubt:
         return [_source(area, area, list(rooms.values())) for area, rooms in areas.items()]
     return [_source(f"{area}/{room}", area, [areas[area][room]]) for area in areas for room in areas[area]]

@@ -51,9 +51,7 @@ def near_other_label(own: Array, labels: Array, table: Array) -> Array:
     return (own >= 0) & ((around >= 0) & (around != own[:, None])).any(axis=1)
 
 
-def boundary_counts(
-    truth: Array, predicted: Array, near_true: Array, near_predicted: Array, classes: int
-) -> Array:
+def boundary_counts(truth: Array, predicted: Array, near_true: Array, near_predicted: Array, classes: int) -> Array:
     """Confusion matrices [2, 2, classes, classes], split by nearness to a true and to a predicted boundary."""
     xp = truth.__array_namespace__()
     parts = [

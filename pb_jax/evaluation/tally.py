@@ -20,9 +20,7 @@ Counts = dict[str, np.ndarray]
 
 def raw_confusion(scene: Scene, labels: np.ndarray, classes: int) -> np.ndarray:
     """Each raw point takes the label [M] of its cell."""
-    parts = (
-        metrics.confusion_matrix(raw["label"], labels[raw["cell"]], classes) for raw in scene.raw_chunks()
-    )
+    parts = (metrics.confusion_matrix(raw["label"], labels[raw["cell"]], classes) for raw in scene.raw_chunks())
     return sum(parts, np.zeros((classes, classes), np.int64))
 
 
@@ -50,9 +48,7 @@ def scene_counts(
     cells, counts = scene.cells, {"confusion": raw_confusion(scene, labels, classes)}
     points, truth = np.array(cells["point"]), np.array(cells["label"])
     if boundary is not None:
-        counts["head"] = metrics.confusion_matrix(
-            np.where(truth >= 0, cells["boundary"], -1), boundary > 0.5, 2
-        )
+        counts["head"] = metrics.confusion_matrix(np.where(truth >= 0, cells["boundary"], -1), boundary > 0.5, 2)
     if direction is not None:
         defined = cells["direction"].any(axis=1)
         error = metrics.angular_error(direction, cells["direction"])
@@ -88,19 +84,14 @@ def class_report(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
 
 def report(counts: Counts, names: Sequence[str], radius: float) -> dict[str, Any]:
     """What `evaluate --json` prints. It keeps the counts, so that folds can be pooled."""
-    near = dict(
-        zip(("miou_boundary", "miou_inner", "b_iou"), metrics.boundary_scores(counts["near"]), strict=True)
-    )
+    near = dict(zip(("miou_boundary", "miou_inner", "b_iou"), metrics.boundary_scores(counts["near"]), strict=True))
     boundary = {"radius": radius} | {name: _number(value) for name, value in near.items()}
     if "head" in counts:
         head = map(_number, metrics.precision_recall_f(counts["head"]))
         boundary |= dict(zip(("head_precision", "head_recall", "head_f"), head, strict=True))
     if "angles" in counts:
         everywhere, on_boundary = metrics.ratio(*counts["angles"].T)
-        boundary |= {
-            "direction_error": _number(everywhere, 1),
-            "direction_error_boundary": _number(on_boundary, 1),
-        }
+        boundary |= {"direction_error": _number(everywhere, 1), "direction_error_boundary": _number(on_boundary, 1)}
     return class_report(counts["confusion"], names) | {
         "points": int(counts["confusion"].sum()),
         "boundary": boundary,

@@ -58,15 +58,10 @@ def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 order[i], order[at] = order[at], order[i]
                 at += np.uint64(below)
             split = np.int64(at)
-            if split == start or split == stop:  # coincident points
+            if not start < split < stop:  # coincident points
                 split = (np.int64(start) + stop) // 2
             nodes[node, 2] = total
-            nodes[total, 0], nodes[total, 1], nodes[total + 1, 0], nodes[total + 1, 1] = (
-                start,
-                split,
-                split,
-                stop,
-            )
+            nodes[total, 0], nodes[total, 1], nodes[total + 1, 0], nodes[total + 1, 1] = (start, split, split, stop)
             nodes[total, 3] = nodes[total + 1, 3] = nodes[node, 3] + 1
             total += 2
         node += 1

@@ -42,14 +42,7 @@ def _fit_planes(points: np.ndarray, table: np.ndarray, normals: np.ndarray) -> N
                 y = points[j, 1] - points[origin, 1]
                 z = points[j, 2] - points[origin, 2]
                 n, sx, sy, sz = n + 1, sx + x, sy + y, sz + z
-                xx, xy, xz, yy, yz, zz = (
-                    xx + x * x,
-                    xy + x * y,
-                    xz + x * z,
-                    yy + y * y,
-                    yz + y * z,
-                    zz + z * z,
-                )
+                xx, xy, xz, yy, yz, zz = (xx + x * x, xy + x * y, xz + x * z, yy + y * y, yz + y * z, zz + z * z)
         xx, yy, zz = xx - sx * sx / n, yy - sy * sy / n, zz - sz * sz / n
         xy, xz, yz = xy - sx * sy / n, xz - sx * sz / n, yz - sy * sz / n
 
@@ -74,8 +67,4 @@ def _fit_planes(points: np.ndarray, table: np.ndarray, normals: np.ndarray) -> N
         length = np.sqrt(normal[0] ** 2 + normal[1] ** 2 + normal[2] ** 2)
         if length <= 1e-7 * mean * mean:  # one point or a line: no plane, so "up"
             normal, length = (0.0, 0.0, 1.0), 1.0
-        normals[i, 0], normals[i, 1], normals[i, 2] = (
-            normal[0] / length,
-            normal[1] / length,
-            normal[2] / length,
-        )
+        normals[i, 0], normals[i, 1], normals[i, 2] = (normal[0] / length, normal[1] / length, normal[2] / length)

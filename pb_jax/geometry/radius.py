@@ -35,9 +35,7 @@ def radius_neighbors(
     home = np.empty(count, np.int32)
     start = np.zeros(nx * ny * nz + 2, np.uint32)
     for j in range(count):
-        column = _cell(sources[j, 0], low[0], inverse[0], nx) * ny + _cell(
-            sources[j, 1], low[1], inverse[1], ny
-        )
+        column = _cell(sources[j, 0], low[0], inverse[0], nx) * ny + _cell(sources[j, 1], low[1], inverse[1], ny)
         home[j] = column * nz + _cell(sources[j, 2], low[2], inverse[2], nz)
         start[home[j] + 2] += 1
     for cell in range(2, len(start)):

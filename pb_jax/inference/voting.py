@@ -63,9 +63,7 @@ def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Pie
     yield from packs
 
 
-def _answers(
-    pieces: Iterable[Piece], variables: Variables, settings: Settings
-) -> Iterator[tuple[Piece, np.ndarray]]:
+def _answers(pieces: Iterable[Piece], variables: Variables, settings: Settings) -> Iterator[tuple[Piece, np.ndarray]]:
     """Each piece with its rows of `predict_step`. The device works on one batch while the next is packed."""
     model, capacities = build_model(settings), given(settings.batch.capacities)
     packs, running = _packs(pieces, np.array(capacities)), deque[tuple[list[list[Piece]], Array]]()
@@ -77,9 +75,7 @@ def _answers(
         if len(running) > 1 or not group:
             finished, result = running.popleft()
             for one, rows in zip(finished, np.asarray(result), strict=True):
-                yield from zip(
-                    one, np.split(rows, np.cumsum([len(piece.rows) for piece in one])), strict=False
-                )
+                yield from zip(one, np.split(rows, np.cumsum([len(piece.rows) for piece in one])), strict=False)
 
 
 def predict_scene(
@@ -96,8 +92,7 @@ def predict_scene(
         covering = Covering.plan(scene, settings, vote)
         cores = covering.cores()
         jobs += [
-            (covering, cores[i])
-            for i in np.linspace(0, len(cores), int(np.ceil(share * len(cores))), False, dtype=int)
+            (covering, cores[i]) for i in np.linspace(0, len(cores), int(np.ceil(share * len(cores))), False, dtype=int)
         ]
 
     def pieces() -> Iterator[Piece]:
@@ -109,9 +104,7 @@ def predict_scene(
     sums = np.zeros((len(scene), classes + 4), np.float32)
     for piece, answer in _answers(pieces(), variables, settings):
         weighted = answer * piece.weights[:, None]
-        weighted[:, -3:] = (
-            map_directions(answer[:, -3:], np.linalg.inv(piece.matrix)) * piece.weights[:, None]
-        )
+        weighted[:, -3:] = map_directions(answer[:, -3:], np.linalg.inv(piece.matrix)) * piece.weights[:, None]
         sums[piece.rows] += weighted
 
     weight = sums[:, :classes].sum(axis=1)  # probabilities sum to one, which leaves the sum of the weights

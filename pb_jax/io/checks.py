@@ -21,9 +21,7 @@ def checked(name: str, chunks: Iterable[PointCloud]) -> Iterator[PointCloud]:
     for chunk in filter(len, chunks):
         if not np.isfinite(chunk.xyz).all():
             row = int(np.isfinite(chunk.xyz).all(axis=1).argmin())
-            raise InputError(
-                f"{name}: point {seen + row + 1} has a non-finite coordinate: {chunk.xyz[row].tolist()}"
-            )
+            raise InputError(f"{name}: point {seen + row + 1} has a non-finite coordinate: {chunk.xyz[row].tolist()}")
         if LABEL in chunk.fields and chunk.fields[LABEL].dtype.kind not in "iu":
             labels = {LABEL: _whole(name, chunk.fields[LABEL], seen)}
             # A ChainMap, unlike a merged dict, leaves the other fields undecoded.

@@ -83,10 +83,7 @@ def field_decoders(layout: Layout) -> dict[str, Callable[[np.ndarray], np.ndarra
     def standard(name: str, raw: np.ndarray) -> np.ndarray:
         return np.array(standard_part(raw, layout.point_format)[name])
 
-    decoders = {
-        name: partial(standard, dimension.name)
-        for name, dimension in _dimensions(layout.point_format).items()
-    }
+    decoders = {name: partial(standard, dimension.name) for name, dimension in _dimensions(layout.point_format).items()}
     stored, extra_decoders = [], []
     for offset, extra in layout.extras:
         width = extra.num_elements() if extra.data_type else 0  # type 0 is bytes of unknown meaning
@@ -163,9 +160,7 @@ def _new_header(target: Path, summary: Summary) -> tuple[laspy.LasHeader, dict[s
         if len(free.encode()) > 32:
             raise InputError(f"{target}: the field name {free!r} is longer than the 32 bytes that LAS allows")
         stored[name] = free
-    header.add_extra_dims(
-        [laspy.ExtraBytesParams(stored[name], summary.columns[name].dtype) for name in others]
-    )
+    header.add_extra_dims([laspy.ExtraBytesParams(stored[name], summary.columns[name].dtype) for name in others])
     for record in header.vlrs.get("ExtraBytesVlr"):
         for extra in record.extra_bytes_structs:
             extra.options = 0  # laspy would state a range taken from each chunk's first point alone

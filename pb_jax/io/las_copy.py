@@ -75,9 +75,7 @@ def copy(
 
     # The COPC records index compressed chunks, which do not survive the copy.
     dropped = {LASZIP, (b"copc", 1), (b"copc", 1000), *([EXTRA_BYTES] if added else [])}
-    vlrs = [
-        read_at(stream, r.start, r.stop - r.start, "records") for r in layout.vlrs if r.key not in dropped
-    ]
+    vlrs = [read_at(stream, r.start, r.stop - r.start, "records") for r in layout.vlrs if r.key not in dropped]
     if added:  # in one record, because most readers look no further than the first
         described = [extra for _, extra in layout.extras] + added
         vlrs.append(_record(EXTRA_BYTES, b"Extra Bytes Record", b"".join(map(bytes, described))))
@@ -149,9 +147,7 @@ def _place(layout: Layout, names: list[str]) -> tuple[dict[str, int], list[Extra
     # because laspy reads a length of eight or more as flags.
     described = layout.point_format.size + sum(extra.dtype().itemsize for _, extra in layout.extras)
     gaps = range(described, layout.point_size, 7) if added else ()
-    return offsets, [
-        _descriptor(f"undescribed_{at}", 0, min(7, layout.point_size - at)) for at in gaps
-    ] + added
+    return offsets, [_descriptor(f"undescribed_{at}", 0, min(7, layout.point_size - at)) for at in gaps] + added
 
 
 def _upgrade_header(head: np.ndarray, count: int) -> None:

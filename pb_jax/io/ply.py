@@ -77,14 +77,10 @@ def _packed(columns: Mapping[str, np.ndarray], types: Mapping[str, np.dtype], or
     return records.view(np.uint8).data
 
 
-def copy(
-    stream: BinaryIO, out: BinaryIO, fields_of: FieldsOf, extras: list[str], codes: Sequence[int]
-) -> None:
+def copy(stream: BinaryIO, out: BinaryIO, fields_of: FieldsOf, extras: list[str], codes: Sequence[int]) -> None:
     """The file in its own encoding, with the prediction in place of or after the vertex properties."""
     header = read_header(stream)
-    foreign = [
-        name for name, each in header.properties.items() if (each.name, each.dtype) != (_stored(name), "f4")
-    ]
+    foreign = [name for name, each in header.properties.items() if (each.name, each.dtype) != (_stored(name), "f4")]
     places = {LABEL: LABEL} | {name: prediction_name(name, foreign) for name in extras}
     types = header.types | {LABEL: _label_type(header.types.get(LABEL), codes)}
     types |= {places[name]: np.dtype(np.float32) for name in extras}
@@ -122,9 +118,7 @@ def _changed_header(header: Header, types: Mapping[str, np.dtype]) -> bytes:
         if types[name] != each.dtype:
             lines[each.line] = property_line(each.name, types[name])
     end = header.vertex.properties[-1].line + 1
-    lines[end:end] = [
-        property_line(_stored(name), types[name]) for name in types if name not in header.properties
-    ]
+    lines[end:end] = [property_line(_stored(name), types[name]) for name in types if name not in header.properties]
     return b"\n".join([*lines, b""])
 
 

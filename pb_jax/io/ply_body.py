@@ -81,9 +81,7 @@ def text_rows(stream: BinaryIO, header: Header) -> Iterator[tuple[Element, slice
                 raise cut_off(stream, detail)
             yield element, rows, lines
     if surplus := next(remaining, None):
-        raise InputError(
-            f"{stream.name}: more rows than the header declares, starting with {_shown(surplus)}"
-        )
+        raise InputError(f"{stream.name}: more rows than the header declares, starting with {_shown(surplus)}")
 
 
 def _complete(words: list[bytes], element: Element) -> bool:

@@ -73,9 +73,7 @@ def read_header(stream: BinaryIO) -> Header:
             case ["property", kind, *words] if elements and words and kind in _TYPES:
                 elements[-1].properties.append(Property(" ".join(words), _TYPES[kind], None, len(lines) - 1))
             case words:
-                raise InputError(
-                    f"{stream.name}: line {len(lines)} is not a PLY header line: {' '.join(words)[:60]!r}"
-                )
+                raise InputError(f"{stream.name}: line {len(lines)} is not a PLY header line: {' '.join(words)[:60]!r}")
     if order is None:
         raise InputError(f"{stream.name}: the PLY header has no 'format' line")
     vertex = next((each for each in elements if each.name.lower() == "vertex"), Element("vertex", 0))

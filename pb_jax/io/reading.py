@@ -90,9 +90,7 @@ def array_source(cloud: PointCloud, name: str = "array") -> Source:
             raise InputError(f"{name}: {given!r} must have the shape [{len(xyz)}], not {list(values.shape)}")
 
     def chunk(rows: slice) -> PointCloud:
-        return PointCloud(
-            np.asarray(xyz[rows], np.float64), {key: each[rows] for key, each in fields.items()}
-        )
+        return PointCloud(np.asarray(xyz[rows], np.float64), {key: each[rows] for key, each in fields.items()})
 
     return Source(name, lambda: checked(name, map(chunk, spans(len(xyz)))))
 

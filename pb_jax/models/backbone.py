@@ -31,11 +31,7 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self,
-        skips: Sequence[Array],
-        interpolations: Sequence[Interpolation],
-        levels: Sequence[Level],
-        train: bool,
+        self, skips: Sequence[Array], interpolations: Sequence[Interpolation], levels: Sequence[Level], train: bool
     ) -> list[Array]:
         features = [skips[-1]]
         for level in reversed(range(len(interpolations))):

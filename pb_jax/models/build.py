@@ -45,15 +45,11 @@ def _one_point_batch(settings: Settings) -> Batch:
     ones = (1,) * settings.model.levels
     settings = settings.updated({"batch.neighbors": ones})
     levels = connected_levels([np.zeros((1, 3), np.float32)] * len(ones), settings, anchors=True)
-    return pack(
-        [[Batch(levels, np.zeros((1, feature_count(given(settings.data.features))), np.float32))]], ones
-    )
+    return pack([[Batch(levels, np.zeros((1, feature_count(given(settings.data.features))), np.float32))]], ones)
 
 
 def initial_variables(model: nn.Module, settings: Settings) -> Variables:
-    shapes = jax.tree.map(
-        lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), _one_point_batch(settings)
-    )
+    shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), _one_point_batch(settings))
     return dict(model.lazy_init(jax.random.key(settings.train.seed), shapes))
 
 

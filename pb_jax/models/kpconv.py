@@ -89,9 +89,7 @@ class Encoder(nn.Module):
                 x = Convolution(self.width // 2, name="stem")(x, around, train)
             else:
                 finer = neighborhood(level, level.down, number - 1)
-                x = Block(x.shape[-1], strided=True, name=f"down{number}")(
-                    x, levels[number - 1].mask, finer, train
-                )
+                x = Block(x.shape[-1], strided=True, name=f"down{number}")(x, levels[number - 1].mask, finer, train)
             for block in range(self.blocks if number else 1):
                 x = Block(self.width * 2**number, name=f"block{number}_{block}")(x, level.mask, around, train)
             skips.append(x)

@@ -81,6 +81,4 @@ class Unary(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, mask: Array, train: bool) -> Array:
-        return MaskedBatchNorm(name="norm")(
-            Linear(self.features, self.use_bias, name="linear")(x), mask, train
-        )
+        return MaskedBatchNorm(name="norm")(Linear(self.features, self.use_bias, name="linear")(x), mask, train)

@@ -35,9 +35,7 @@ def clear_padding(batch: Batch) -> Batch:
             if (table := getattr(level, name)) is not None
         }
         levels.append(level._replace(points=jnp.where(real, level.points, 0), **tables))
-    return batch._replace(
-        levels=tuple(levels), features=jnp.where(levels[0].mask[..., None], batch.features, 0)
-    )
+    return batch._replace(levels=tuple(levels), features=jnp.where(levels[0].mask[..., None], batch.features, 0))
 
 
 class PushTheBoundary(nn.Module):
@@ -62,15 +60,11 @@ class PushTheBoundary(nn.Module):
 
         def stream(name: str, outputs: int, interpolations: list[Interpolation]) -> Array:
             decoded = self.backbone.decoder(f"{name}_decoder")(skips, interpolations, levels, train)
-            return jnp.where(
-                mask[..., None], self.backbone.head(outputs, f"{name}_head")(decoded[0], mask, train), 0
-            )
+            return jnp.where(mask[..., None], self.backbone.head(outputs, f"{name}_head")(decoded[0], mask, train), 0)
 
         geometry, standard = [], []
         for number, level in enumerate(levels[:-1]):
-            offsets, valid = ops.per_pack(
-                ops.neighbor_offsets, level.points, levels[number + 1].points, level.up
-            )
+            offsets, valid = ops.per_pack(ops.neighbor_offsets, level.points, levels[number + 1].points, level.up)
             geometry.append((offsets[:, :, : self.k], valid[:, :, : self.k]))
             if self.nearest:
                 weights = valid[:, :, :1].astype(offsets.dtype)

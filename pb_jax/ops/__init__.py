@@ -8,12 +8,7 @@ from pb_jax.ops.convolution import kernel_influences, kernel_point_conv, kernel_
 from pb_jax.ops.fusion import per_pack
 from pb_jax.ops.gather import gather, max_pool, neighbor_offsets, weighted_sum
 from pb_jax.ops.masked import masked_mean, masked_normalize, safe_norm, unit
-from pb_jax.ops.propagation import (
-    guided_propagation,
-    guided_weights,
-    inverse_square_weights,
-    standard_weights,
-)
+from pb_jax.ops.propagation import guided_propagation, guided_weights, inverse_square_weights, standard_weights
 
 __all__ = [
     "gather",

@@ -58,9 +58,6 @@ _aggregate.defvjp(lambda *args: (_aggregate(*args), args), _aggregate_backward)
 def kernel_point_conv(features: Array, table: Array, influences: Array, weights: Array) -> Array:
     """Convolves `features` [M, C] with `weights` [P, C, D] over `table` [N, K], giving [N, D]."""
     if spare := -features.shape[1] % _LANES:  # five input channels take twice as long as eight
-        features, weights = (
-            jnp.pad(features, ((0, 0), (0, spare))),
-            jnp.pad(weights, ((0, 0), (0, spare), (0, 0))),
-        )
+        features, weights = (jnp.pad(features, ((0, 0), (0, spare))), jnp.pad(weights, ((0, 0), (0, spare), (0, 0))))
     aggregated = _aggregate(features, table, influences.astype(features.dtype))
     return aggregated.reshape(len(table), -1) @ weights.reshape(-1, weights.shape[-1])

@@ -28,9 +28,7 @@ class Clock:
             # compilation or validation squeezes the rest of the schedule instead of skipping part of it.
             before = now if self._last_tick is None else self._last_tick
             left = 60 * self.settings.minutes - self.reserve - before
-            by_time = (
-                1.0 if now - before >= left else self.progress + (1 - self.progress) * (now - before) / left
-            )
+            by_time = 1.0 if now - before >= left else self.progress + (1 - self.progress) * (now - before) / left
         by_steps = self.step / self.settings.steps if self.settings.steps else 0.0
         self.progress, self._last_tick = min(max(by_time, by_steps), 1.0), now
 

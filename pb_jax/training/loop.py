@@ -79,15 +79,11 @@ class LossLog:
             return
         mean = Losses(*np.mean(self._finished, axis=0).tolist())
         self._finished.clear()
-        record = {
-            "loss" if name == "total" else f"{name}_loss": value for name, value in mean._asdict().items()
-        }
+        record = {"loss" if name == "total" else f"{name}_loss": value for name, value in mean._asdict().items()}
         rate = learning_rate(self._settings.optimizer, clock.progress)
         step = clock.step - len(self._running)
         self._folder.log({"step": step, "seconds": round(clock.seconds, 2), "learning_rate": rate} | record)
-        self.note = (
-            f"semantic {mean.semantic:.3f}  boundary {mean.boundary:.3f}  direction {mean.direction:.3f}"
-        )
+        self.note = f"semantic {mean.semantic:.3f}  boundary {mean.boundary:.3f}  direction {mean.direction:.3f}"
 
 
 @contextmanager
@@ -130,11 +126,7 @@ def _start(folder: RunFolder, settings: Settings, started: float) -> tuple[Train
     parts = folder.restore(jax.device_get(state._asdict()) | {"clock": None})
     saved = parts.pop("clock")
     clock = Clock(settings.train, started - saved["seconds"], steps[-1], saved["progress"])
-    say(
-        f"Resuming from step {clock.step}"
-        if clock.progress < 1
-        else f"This run finished at step {clock.step}"
-    )
+    say(f"Resuming from step {clock.step}" if clock.progress < 1 else f"This run finished at step {clock.step}")
     return jax.device_put(TrainState(**parts)), clock
 
 

@@ -24,9 +24,7 @@ def _cleared(values: Array, mask: Array) -> Array:
     return jnp.where(mask[..., None], values, 0)
 
 
-def semantic_loss(
-    logits: Array, labels: Array, mask: Array, class_weights: Sequence[float] | None = None
-) -> Array:
+def semantic_loss(logits: Array, labels: Array, mask: Array, class_weights: Sequence[float] | None = None) -> Array:
     """Cross entropy of `logits` [..., classes] over the points in `mask` whose label is not negative."""
     mask = mask & (labels >= 0)
     labels = jnp.where(mask, labels, 0)
@@ -45,9 +43,7 @@ def boundary_loss(logits: Array, boundary: Array, mask: Array, beta: float = 0.6
 
 def direction_loss(directions: Array, targets: Array, mask: Array) -> Array:
     """Squared error of `directions` [..., 3], averaged over points and components."""
-    return masked_mean(
-        optax.squared_error(_cleared(directions, mask), _cleared(targets, mask)).mean(-1), mask
-    )
+    return masked_mean(optax.squared_error(_cleared(directions, mask), _cleared(targets, mask)).mean(-1), mask)
 
 
 def total_loss(

@@ -39,9 +39,7 @@ def initial_state(settings: Settings) -> TrainState:
     return TrainState(variables, jax.jit(build_optimizer(settings.optimizer).init)(variables["params"]))
 
 
-def loss_and_gradients(
-    variables: Variables, batch: Batch, key: Array, settings: Settings
-) -> tuple[Losses, Any, Any]:
+def loss_and_gradients(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any, Any]:
     """The losses, their gradient by the parameters, and the updated running statistics."""
 
     def objective(params: Any) -> tuple[Array, tuple[Losses, Any]]:
@@ -49,10 +47,7 @@ def loss_and_gradients(
             variables | {"params": params}, batch, train=True, rngs={"dropout": key}, mutable="batch_stats"
         )
         losses = total_loss(
-            outputs,
-            given(batch.targets),
-            batch.levels[0].mask,
-            **settings.loss.model_dump(exclude={"balance"}),
+            outputs, given(batch.targets), batch.levels[0].mask, **settings.loss.model_dump(exclude={"balance"})
         )
         return losses.total, (losses, mutated["batch_stats"])
 
@@ -73,13 +68,9 @@ def train_step(
     batch = drop_features(batch, dropping, settings)
     variables = state.variables
     losses, gradients, statistics = loss_and_gradients(variables, batch, dropout, settings)
-    descent, optimizer = build_optimizer(settings.optimizer).update(
-        gradients, state.optimizer, variables["params"]
-    )
+    descent, optimizer = build_optimizer(settings.optimizer).update(gradients, state.optimizer, variables["params"])
     params = jax.tree.map(lambda p, d: p - moment.learning_rate * d, variables["params"], descent)
     # The layers moved their statistics at NORM_RATE; rescaling that move gives any scheduled rate.
     factor = moment.norm_rate / NORM_RATE
-    statistics = jax.tree.map(
-        lambda old, new: old + factor * (new - old), variables["batch_stats"], statistics
-    )
+    statistics = jax.tree.map(lambda old, new: old + factor * (new - old), variables["batch_stats"], statistics)
     return TrainState(variables | {"params": params, "batch_stats": statistics}, optimizer), losses

@@ -77,8 +77,6 @@ def _shade(depth: np.ndarray, reach: int) -> np.ndarray:
     """Darkens what lies behind its surroundings (eye-dome lighting). `depth` [H, W] is in pixels."""
     depth = np.minimum(depth, depth[np.isfinite(depth)].max())
     behind = sum(
-        np.clip((depth - np.roll(depth, step, axis)) / reach - 1.5, 0, 8)
-        for axis in (0, 1)
-        for step in (-reach, reach)
+        np.clip((depth - np.roll(depth, step, axis)) / reach - 1.5, 0, 8) for axis in (0, 1) for step in (-reach, reach)
     )
     return 0.55 + 0.45 * np.exp(-0.09 * behind)

@@ -23,9 +23,7 @@ def test_class_order_is_the_papers():
     ]
 
 
-@pytest.mark.parametrize(
-    ("form", "damaged"), [("aligned", "hallway_6"), ("unaligned", "office_19"), ("npy", None)]
-)
+@pytest.mark.parametrize(("form", "damaged"), [("aligned", "hallway_6"), ("unaligned", "office_19"), ("npy", None)])
 def test_every_form_is_read_exactly(tmp_path, caplog, form, damaged):
     expected = write_s3dis(tmp_path / "release", form)
     (tmp_path / "__MACOSX" / "Area_1").mkdir(parents=True)

@@ -17,9 +17,7 @@ def test_the_seed_decides_the_room():
 @pytest.mark.parametrize("seed", range(8))
 def test_a_room_has_every_class_within_its_size(seed):
     room = make_room(seed, 0.15)
-    assert {name: values.dtype for name, values in room.fields.items()} == dict.fromkeys(
-        ("label", *COLOUR), np.uint8
-    )
+    assert {name: values.dtype for name, values in room.fields.items()} == dict.fromkeys(("label", *COLOUR), np.uint8)
     assert np.unique(room.fields["label"]).tolist() == [code for (code,) in CLASSES.values()]
     size = np.ptp(room.xyz, axis=0)
     assert (size > (4, 4, 2.5)).all() and (size < (6.05, 6.05, 3.05)).all()

@@ -43,9 +43,7 @@ def predict():
             "label": rng.choice(codes, count),
             **{name: rng.random(count, np.float32) for name in extras},
         }
-        write_labelled(
-            source, target, lambda rows: {name: each[rows] for name, each in fields.items()}, codes
-        )
+        write_labelled(source, target, lambda rows: {name: each[rows] for name, each in fields.items()}, codes)
         return fields
 
     return write

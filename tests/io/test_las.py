@@ -23,8 +23,7 @@ def records(header):
     return [
         (each.user_id, each.record_id, each.description, each.record_data_bytes())
         for each in [*header.vlrs, *(header.evlrs or [])]
-        if each.user_id not in ("copc", "laszip encoded")
-        and (each.user_id, each.record_id) != ("LASF_Spec", 4)
+        if each.user_id not in ("copc", "laszip encoded") and (each.user_id, each.record_id) != ("LASF_Spec", 4)
     ]
 
 
@@ -132,9 +131,7 @@ def test_a_second_prediction_replaces_the_first_but_not_the_scanners_field(make_
 
 def test_a_second_extra_bytes_record_and_undescribed_bytes_survive(make_las, predict):
     second = VLR("LASF_Spec", 4, "", struct.pack("<2xBB32s156x", 1, 0, b"second"))
-    source = make_las(
-        extras=[ExtraBytesParams("first", "u2"), ExtraBytesParams("rest", "2u8")], vlrs=[second]
-    )
+    source = make_las(extras=[ExtraBytesParams("first", "u2"), ExtraBytesParams("rest", "2u8")], vlrs=[second])
     truth = laspy.read(source)
     rest = truth.rest.copy().view(np.uint8)
     # Takes the descriptor of `rest` out of the first record.
@@ -165,9 +162,7 @@ def test_a_code_above_31_upgrades_the_point_format(make_las, predict, small_chun
     assert_array_equal(after.confidence, fields["confidence"])
 
 
-@pytest.mark.parametrize(
-    ("code", "cause"), [(64, "up to 31, not 64.*GeoTIFF"), (256, "not 256"), (-1, "not -1")]
-)
+@pytest.mark.parametrize(("code", "cause"), [(64, "up to 31, not 64.*GeoTIFF"), (256, "not 256"), (-1, "not -1")])
 def test_codes_that_cannot_be_stored_are_refused(make_las, code, cause):
     source = make_las(vlrs=[GEOTIFF])
     with pytest.raises(InputError, match=cause):

@@ -33,9 +33,7 @@ def test_the_las_scale_suits_the_extent(tmp_path, extent):
 
 def test_values_that_a_las_dimension_would_round_go_into_extra_bytes(tmp_path, small_chunks):
     values = np.where(COUNTS == 10, 0.5, 1)
-    write_cloud(
-        tmp_path / "a.las", PointCloud(XYZ, dict.fromkeys(["intensity", "red", "green", "blue"], values))
-    )
+    write_cloud(tmp_path / "a.las", PointCloud(XYZ, dict.fromkeys(["intensity", "red", "green", "blue"], values)))
     fields = read_cloud(tmp_path / "a.las").fields
     assert_array_equal([fields["extra_intensity"], fields["red"]], [values, values])
 

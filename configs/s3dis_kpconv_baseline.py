@@ -1,0 +1,16 @@
+"""Plain KPConv, S3DIS Area 5, with normals. The paper reports 65.6 mIoU; we have not run it.
+
+pb-jax train prepared/s3dis --config configs/s3dis_kpconv_baseline.py --out runs/baseline
+"""
+
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from pb_jax import load_config
+
+
+def get_config() -> ConfigDict:
+    config = load_config(Path(__file__).with_name("s3dis_kpconv.py"))
+    config.model.update(boundary=False, direction=False, guided_levels=(), upsampling="nearest")
+    return config

@@ -1,0 +1,12 @@
+"""Prepares the S3DIS download: python data_prep/s3dis.py DOWNLOAD --out DIR [options of pb-jax prepare]"""
+
+import sys
+from pathlib import Path
+
+from pb_jax.cli import main
+
+CONFIG = Path(__file__).parents[1] / "configs" / "s3dis_kpconv.py"
+
+if __name__ == "__main__":
+    # A later --config replaces this one.
+    main(["prepare", "--dataset", "s3dis", "--config", str(CONFIG), *sys.argv[1:]])

@@ -1,0 +1,1 @@
+"""Gradient checks: reverse mode against float64 finite differences."""

@@ -1,0 +1,111 @@
+"""The checks behind `pb-jax gradcheck`: the ops, the whole model, and where the semantic loss reaches."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from pb_jax.config import Settings, given
+from pb_jax.console import tracked
+from pb_jax.data.batch import Batch, Targets, pack
+from pb_jax.data.features import feature_count
+from pb_jax.data.pyramid import connected_levels, recipe_of
+from pb_jax.geometry.boundaries import boundary_targets
+from pb_jax.geometry.knn import KDTree
+from pb_jax.gradcheck.differences import GradientCheck, check_gradients, in_float64
+from pb_jax.gradcheck.operations import cases
+from pb_jax.models.build import build_model, initial_variables
+from pb_jax.training.losses import total_loss
+
+MAX_WIDTH = 16  # a wider network has the same layers and rules, and only takes longer
+_CROP_POINTS, _CROP_CELLS = 600, 28
+_DEAD = 1e-12
+_STREAMS = ("boundary", "direction")
+
+
+@dataclass(frozen=True)
+class GradientReport:
+    width: int  # of the model that was checked
+    checks: dict[str, list[GradientCheck]]  # by op, loss or part of the model
+    bad_layers: dict[str, str]  # "dead" or "non-finite", by layer
+    reach: dict[str, dict[str, float]]  # by "GFP" and "SFP": the semantic loss's gradient norm in each stream
+
+    @property
+    def reach_is_right(self) -> bool:
+        return not self.reach or (
+            all(n > _DEAD for n in self.reach["GFP"].values()) and not any(self.reach["SFP"].values())
+        )
+
+    @property
+    def passed(self) -> bool:
+        agree = all(check.passed for checks in self.checks.values() for check in checks)
+        return agree and not self.bad_layers and self.reach_is_right
+
+
+def small_batch(settings: Settings, seed: int = 0, padding: int = 8) -> Batch:
+    """One pack of two generated crops, with random features."""
+    rng, crops = np.random.default_rng(seed), []
+    for _ in range(2):
+        x, y = rng.uniform(-0.5, 0.5, (2, _CROP_POINTS))
+        points = np.column_stack([x, y, 0.1 * np.sin(8 * x)]) * _CROP_CELLS * given(settings.data.grid)
+        labels = np.where(y > 0.4, -1, x > 0.2 * np.sin(9 * y)).astype(np.int32)
+        targets = Targets(labels, *boundary_targets(points, labels, KDTree(points).query(points, 4)))
+        levels = connected_levels(recipe_of(settings).sample(points.astype(np.float32)), settings, anchors=True)
+        features = rng.standard_normal((len(points), feature_count(given(settings.data.features))), np.float32)
+        crops.append(Batch(levels, features, targets))
+    return pack([crops], (sum(crop.sizes for crop in crops) + padding).tolist())
+
+
+def bad_layers(checks: Sequence[GradientCheck]) -> dict[str, str]:
+    """A layer is judged whole, since a bias before batch norm has no gradient by construction."""
+    norms: dict[str, float] = {}
+    for check in checks:
+        layer = check.name.rpartition("/")[0] or check.name
+        norms[layer] = norms.get(layer, 0) + check.norm
+    return {name: "dead" if np.isfinite(n) else "non-finite" for name, n in norms.items() if not _DEAD < n < np.inf}
+
+
+def _loss(settings: Settings, constants: dict, batch: Batch) -> Callable[..., jax.Array]:
+    """The training loss as a function of the parameters and the two λ."""
+
+    def loss(params: Any, lambda1: float, lambda2: float, constants: dict, batch: Batch) -> jax.Array:
+        rngs = {"dropout": jax.random.key(0)}
+        outputs = build_model(settings).apply(constants | {"params": params}, batch, train=True, rngs=rngs)
+        return total_loss(
+            outputs, given(batch.targets), batch.levels[0].mask, settings.loss.beta, lambda1, lambda2
+        ).total
+
+    return jax.tree_util.Partial(jax.jit(loss), constants=constants, batch=batch)
+
+
+def run_suite(settings: Settings) -> GradientReport:
+    settings = settings.filled({"data.grid": 0.05, "data.features": ("one", "rgb"), "data.classes": ("a=0", "b=1")})
+    width = min(settings.model.width, MAX_WIDTH)
+    settings = settings.updated({"model.width": width, "batch.neighbors": (8,) * settings.model.levels})
+    checks = {
+        name: check_gradients(lambda arrays, f=function: f(**arrays), inputs)  # type: ignore[misc]
+        for name, (function, inputs) in tracked("Checking ops", cases().items(), len(cases()))
+    }
+
+    constants = in_float64(initial_variables(build_model(settings), settings))
+    params, batch = constants.pop("params"), in_float64(small_batch(settings))
+    loss, lambdas = _loss(settings, constants, batch), (settings.loss.lambda1, settings.loss.lambda2)
+    whole = check_gradients(lambda varied: loss(varied, *lambdas), params, jit=False)
+    for check in whole:
+        checks.setdefault(f"model: {check.name.split('/')[0]}", []).append(check)
+
+    reach = {}
+    if settings.model.boundary and settings.model.direction:
+        guided = settings.model.guided_levels
+        other = _loss(settings.updated({"model.guided_levels": () if guided else (0,)}), constants, batch)
+        for name, own in zip(("GFP", "SFP"), (loss, other) if guided else (other, loss), strict=True):
+            with jax.enable_x64(True):
+                gradients = in_float64(jax.grad(own)(params, 0.0, 0.0))
+            reach[name] = {s: _norm([gradients[f"{s}_decoder"], gradients[f"{s}_head"]]) for s in _STREAMS}
+    return GradientReport(width, checks, bad_layers(whole), reach)
+
+
+def _norm(tree: Any) -> float:
+    return float(np.sqrt(sum(np.square(leaf).sum() for leaf in jax.tree.leaves(tree))))

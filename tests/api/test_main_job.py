@@ -1,0 +1,197 @@
+"""Train, evaluate and predict as a user would, on one small run."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import jax
+import laspy
+import numpy as np
+import pytest
+from filelock import FileLock
+
+import pb_jax
+from pb_jax import InputError, PointCloud
+from pb_jax.inference.voting import predict_step
+from pb_jax.training import loop
+from pb_jax.training.step import train_step
+from tests.helpers import CLASSES, TINY, village
+
+STEPS = 150
+
+
+def train(home, out, **options):
+    options = {"val": home / "val.laz", "classes": CLASSES, "overrides": TINY, "steps": STEPS} | options
+    return pb_jax.train(home / "train", out, checkpoint_every=40, **options)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("job")
+    for seed, name in enumerate(["train/a.LAZ", "train/more/b.ply", "val.laz"]):
+        pb_jax.write_cloud(home / name, village(seed))
+    before = train_step._cache_size(), predict_step._cache_size()
+    train(home, home / "run")
+    (home / "compilations").write_text(
+        f"{train_step._cache_size() - before[0]} {predict_step._cache_size() - before[1]}"
+    )
+    return home
+
+
+def test_a_run_compiles_each_step_once(home):
+    assert (home / "compilations").read_text() == "1 1"
+
+
+def test_evaluate_agrees_with_validation_and_with_the_written_labels(home, command, tmp_path):
+    status, output, messages = command("evaluate", home / "run", home / "val.laz", "--json")
+    scores = json.loads(output)
+    assert status == 0 and scores["miou"] > 85 and list(scores["iou"]) == list(CLASSES) and "code 9" in messages
+    records = [json.loads(line) for line in (home / "run/metrics.jsonl").read_text().splitlines()]
+    assert records[-1]["val_miou"] == scores["miou"] and records[-1]["step"] == STEPS
+    assert {"semantic_loss", "boundary_loss", "direction_loss"} < set(records[0])
+
+    assert command("predict", home / "run", home / "val.laz", "--out", tmp_path / "out.laz", "--extras")[0] == 0
+    before, after = laspy.read(home / "val.laz"), laspy.read(tmp_path / "out.laz")
+    truth, written = np.array(before.classification), np.array(after.classification)
+    np.testing.assert_array_equal(before.xyz, after.xyz)
+    assert set(written) == {2, 5, 6}
+    assert 100 * (written == np.where(truth == 3, 5, truth))[truth != 9].mean() == pytest.approx(scores["oa"], abs=1e-3)
+    assert after.confidence.min() > 1 / 3 and 0 <= after.boundary.min() < after.boundary.max() <= 1
+    np.testing.assert_allclose(np.linalg.norm([after[f"direction_{a}"] for a in "xyz"], axis=0), 1, atol=1e-4)
+    assert "mIoU@boundary" in command("evaluate", home / "run", home / "val.laz", "--votes", 2)[1]
+
+
+def test_moving_a_tile_leaves_its_labels_alone(home):
+    cloud = village(7)
+    here = pb_jax.predict(home / "run", PointCloud(cloud.xyz, {"intensity": cloud.fields["intensity"]}))
+    there = pb_jax.predict(home / "run", PointCloud(cloud.xyz + np.array([500_000, 5_000_000, 1500]), cloud.fields))
+    assert len(here.labels) == len(cloud)
+    jax.tree.map(np.testing.assert_array_equal, here, there)
+
+
+def test_a_moved_run_labels_a_folder(home, tmp_path):
+    shutil.copytree(home / "run", tmp_path / "moved")
+    written = pb_jax.predict_files(tmp_path / "moved", home / "train", tmp_path / "out")
+    assert written == [tmp_path / "out/a.LAZ", tmp_path / "out/more/b.ply"]
+    expected = pb_jax.predict(home / "run", home / "train/more/b.ply").labels
+    np.testing.assert_array_equal(pb_jax.read_cloud(written[1]).fields["label"], expected)
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(home, tmp_path, monkeypatch):
+    def interrupted(state, batch, moment, *rest):
+        if moment.step == 57:
+            os.kill(os.getpid(), signal.SIGINT)
+        return train_step(state, batch, moment, *rest)
+
+    monkeypatch.setattr(loop, "train_step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(home, tmp_path / "run")
+    assert pb_jax.load(tmp_path / "run").step == 58
+    jax.tree.map(
+        np.testing.assert_array_equal, train(home, tmp_path / "run").variables, pb_jax.load(home / "run").variables
+    )
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(home, tmp_path, monkeypatch):
+    def spoilt(state, batch, moment, *rest):
+        return train_step(
+            state, batch, moment._replace(learning_rate=np.float32("nan")) if moment.step == 50 else moment, *rest
+        )
+
+    monkeypatch.setattr(loop, "train_step", spoilt)
+    with pytest.raises(InputError, match="not finite"):
+        train(home, tmp_path / "run")
+    assert pb_jax.load(tmp_path / "run").step == 40
+
+
+def test_a_run_folder_is_never_overwritten(home):
+    with pytest.raises(InputError, match=r"train\.seed is 0, not 1"):
+        train(home, home / "run", seed=1)
+    with pytest.raises(InputError, match="not a run folder"):
+        train(home, home / "train")
+    with FileLock(home / "run/.lock"), pytest.raises(InputError, match="another process"):
+        train(home, home / "run")
+    assert train(home, home / "run").step == STEPS
+
+
+def test_codes_become_classes_and_validation_files_stay_out_of_training(home, tmp_path, command):
+    sets = [part for key, value in TINY.items() for part in ("--set", f"{key}={value}")]
+    data = [home / "train", home / "val.laz", "--val", home / "val.laz"]
+    status, _, messages = command("train", *data, "--out", tmp_path / "run", "--minutes", 0.01, *sets)
+    assert status == 0 and "Device: cpu" in messages and "Training data: 2 cloud(s)" in messages
+    found = json.loads(command("inspect", tmp_path / "run", "--json")[1])
+    assert found["settings"]["data"]["classes"] == ["2=2", "3=3", "5=5", "6=6", "9=9"]
+    params = pb_jax.load(tmp_path / "run").variables["params"]
+    assert found["parameters"] == sum(leaf.size for leaf in jax.tree.leaves(params))
+
+
+def test_inspect_describes_a_cloud(home, command):
+    found = json.loads(command("inspect", home / "val.laz", "--json")[1])
+    assert found["points"] == sum(found["classes"].values()) == 6000 and "intensity" in found["fields"]
+    assert found["proposed"]["data.grid"] > found["spacing"] > 0.3
+    assert "points: 6000" in command("inspect", home / "val.laz")[1]
+
+
+@pytest.fixture(scope="module")
+def bad(home):
+    folder, cloud = home / "bad", village()
+    pb_jax.write_cloud(folder / "bare.ply", PointCloud(cloud.xyz))
+    pb_jax.write_cloud(folder / "unclassified.las", PointCloud(cloud.xyz, {"intensity": cloud.fields["intensity"]}))
+    pb_jax.write_cloud(folder / "dark.las", PointCloud(cloud.xyz))
+    (folder / "empty.laz").touch()
+    (folder / "cut.laz").write_bytes((home / "val.laz").read_bytes()[:9000])
+    header = "ply\nformat ascii 1.0\nelement vertex 1\n" + "".join(f"property float {a}\n" for a in "xyz")
+    (folder / "nan.ply").write_text(header + "end_header\n0 nan 0\n")
+    (folder / "typo.py").write_text("import pb_jax\ndef get_config():\n    pb_jax.default_config().model.widht = 8\n")
+    shutil.copytree(home / "run", folder / "damaged")
+    for path in (folder / f"damaged/checkpoints/{STEPS}/variables").rglob("*"):
+        if path.is_file():
+            path.write_bytes(b"")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("predict ../run missing.laz --out OUT.laz", "missing.laz"),
+        ("predict ../run empty.laz --out OUT.laz", "empty.laz: the file is empty"),
+        ("predict ../run cut.laz --out OUT.laz", "cut off"),
+        ("predict ../run nan.ply --out OUT.ply", "finite"),
+        ("predict ../run bare.ply --out OUT.ply", "bare.ply: the model needs the field 'intensity'"),
+        ("predict ../run dark.las --out OUT.las", "dark.las: the model needs intensity"),
+        ("predict ../run ../val.laz --out ../val.laz", "input"),
+        ("predict ../run ../train --out ../train", "never overwritten"),
+        ("predict ../run ../train --out OUT.laz", "name a folder"),
+        ("predict . ../val.laz --out OUT.laz", "not a run folder"),
+        ("predict damaged ../val.laz --out OUT.laz", "damaged checkpoint"),
+        ("evaluate ../run unclassified.las", "unclassified.las: no labels"),
+        ("train bare.ply --out OUT", "bare.ply: has no labels"),
+        ("train unclassified.las --out OUT", "unclassified.las: has no labels"),
+        ("train ../train --out OUT --class a=40 --class b=41", "no labels of any class"),
+        ("train ../train --out OUT --set model.widht=8", "did you mean model.width"),
+        ("train ../train --out OUT --set model.width=wide", "model.width cannot be 'wide'"),
+        ("train ../train --out OUT --set model.boundary=false", "needs both other streams"),
+        ("train ../train --out OUT --config typo.py", "typo.py"),
+        ("train ../train --out OUT --steps 0", "train.steps"),
+    ],
+)
+def test_bad_input_gives_one_message_and_no_output(bad, command, monkeypatch, line, cause):
+    monkeypatch.chdir(bad)
+    before = {path: path.stat().st_mtime_ns for path in bad.parent.rglob("*") if path.is_file()}
+    status, output, messages = command(*line.split())
+    last = messages.splitlines()[-1]
+    assert status == 1 and not output and last.startswith("error: ") and cause in last
+    assert {path: path.stat().st_mtime_ns for path in bad.parent.rglob("*") if path.is_file()} == before
+    assert not list(bad.glob("OUT*"))
+
+
+def test_help_does_not_import_jax():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "pb_jax", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0 and "predict" in done.stdout and "typer" in imported
+    assert not imported & {"jax", "numba"}

@@ -1,0 +1,92 @@
+"""The published configs, from generated copies of the official downloads to scores and the submission."""
+
+import json
+import runpy
+import sys
+import zipfile
+
+import numpy as np
+import pytest
+
+import pb_jax
+from pb_jax.data import sampling
+from tests.helpers import ROOT, TINY
+from tests.layouts import write_s3dis, write_sensaturban
+
+
+def config(name):
+    return ROOT / "configs" / f"{name}.py"
+
+
+def sets(changes):
+    return [part for key, value in changes.items() for part in ("--set", f"{key}={value}")]
+
+
+def data_prep(monkeypatch, script, *arguments):
+    monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+    with pytest.raises(SystemExit) as stop:
+        runpy.run_path(str(ROOT / "data_prep" / script), run_name="__main__")
+    assert stop.value.code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("s3dis_kpconv", 32_778_002),
+        ("s3dis_kpconv_baseline", 24_380_813),
+        ("sensaturban_kpconv", 32_775_122),
+        ("sensaturban_kpconv_baseline", 24_377_933),
+        ("s3dis_pointnet2", 2_192_946),
+        ("s3dis_pointnet2_baseline", 968_365),
+    ],
+)
+def test_parameter_counts(command, name, parameters):
+    assert json.loads(command("inspect", config(name), "--json")[1])["parameters"] == parameters
+
+
+@pytest.mark.parametrize(
+    ("form", "name"), [("unaligned", "kpconv"), ("aligned", "pointnet2"), ("npy", "kpconv_baseline")]
+)
+def test_s3dis_from_download_to_area_5(command, monkeypatch, tmp_path, form, name):
+    rooms, prepared = write_s3dis(tmp_path / "download", form, areas=(1, 5)), tmp_path / "prepared"
+    options = ["--config", config(f"s3dis_{name}"), *sets(TINY | {"crop.max_points": 256})]
+    data_prep(monkeypatch, "s3dis.py", tmp_path / "download", "--out", prepared, *options)
+    assert sum(pb_jax.inspect(prepared)["groups"].values()) == (2 if form == "unaligned" else len(rooms))
+    assert command("train", prepared, "--out", tmp_path / "run", "--steps", 3, "--seed", 4, *options)[0] == 0
+    assert command("evaluate", tmp_path / "run", prepared, "--votes", 2, "--out", tmp_path / "5.json")[0] == 0
+    result = json.loads((tmp_path / "5.json").read_text())
+    assert result["points"] == sum(len(rows) for room, rows in rooms.items() if room.startswith("Area_5"))
+    expected = {"split": ["Area_5"], "scored_on": "raw points", "votes": 2, "checkpoint": "last", "step": 3, "seed": 4}
+    assert result["protocol"] == expected
+    assert ("head_f" in result["boundary"]) == ("baseline" not in name)
+    if form != "npy":
+        return
+
+    other = [*options, "--set", "data.holdout=Area_1", "--set", "data.features=one,rgb,z"]
+    assert command("train", prepared, "--out", tmp_path / "fold", "--steps", 1, *other)[0] == 0
+    assert command("evaluate", tmp_path / "fold", prepared, "--votes", 2, "--out", tmp_path / "1.json")[0] == 0
+    pooled = json.loads(command("pool", tmp_path / "1.json", tmp_path / "5.json", "--json")[1])
+    confusion = np.array(pooled["confusion"])
+    assert pooled["points"] == sum(map(len, rooms.values())) and pooled["protocol"]["split"] == ["Area_1", "Area_5"]
+    assert pooled["oa"] == pytest.approx(100 * confusion.trace() / confusion.sum(), abs=1e-3)
+    assert "more than one" in command("pool", tmp_path / "5.json", tmp_path / "5.json")[2]
+    for change, cause in (("data.grid=0.1", "prepared with other settings"), ("data.holdout=Area_7", "Area_7")):
+        assert cause in command("train", prepared, "--out", tmp_path / "no", *options, "--set", change)[2]
+
+
+def test_sensaturban_from_stored_batches_to_the_submission(command, monkeypatch, tmp_path):
+    blocks, prepared = write_sensaturban(tmp_path / "download"), tmp_path / "prepared"
+    data_prep(monkeypatch, "sensaturban.py", tmp_path / "download", "--out", prepared, "--batches", 4, *sets(TINY))
+    (tmp_path / "download").rename(tmp_path / "gone")
+    monkeypatch.setattr(sampling, "assemble", None)  # no live batch can be built
+    status, _, messages = command("train", prepared, "--out", tmp_path / "run", "--steps", 6)
+    assert status == 0 and "Reading 4 stored batches" in messages
+    assert pb_jax.evaluate(tmp_path / "run", prepared)["protocol"]["split"] == ["val"]
+    assert command("submit", tmp_path / "run", prepared, "--out", tmp_path / "test.zip")[0] == 0
+    with zipfile.ZipFile(tmp_path / "test.zip") as archive:
+        assert len(archive.namelist()) == 6
+        for name in archive.namelist():
+            block, labels = name.removesuffix(".label"), np.frombuffer(archive.read(name), np.uint8)
+            assert len(labels) == len(blocks[block]) and labels.max() < 13
+    expected = pb_jax.predict(tmp_path / "run", tmp_path / f"gone/test/{block}.ply").labels
+    np.testing.assert_array_equal(labels, expected)

@@ -1,0 +1,105 @@
+import jax
+import numpy as np
+import pytest
+
+from pb_jax.data import stored_batches
+from pb_jax.data.augment import random_matrix
+from pb_jax.data.batch import pack, table_targets
+from pb_jax.data.crops import assemble, cut, fit
+from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.errors import InputError
+from pb_jax.io import PointCloud
+from tests.helpers import calibrated_village, scene_of, village_settings
+
+COLUMNS = {"model__backbone": "pointnet2", "crop__shape": "column", "crop__resample": True, "crop__max_points": 256}
+
+
+def batches(scene, settings):
+    centres = Centres([scene], settings.crop.radius, settings.crop.balance)
+    return lambda step: training_batch(centres, settings, step)
+
+
+def assert_same(a, b):
+    jax.tree.map(np.testing.assert_array_equal, a, b)
+
+
+@pytest.mark.parametrize("changes", [{}, COLUMNS], ids=["kpconv", "pointnet2"])
+def test_tables_stay_within_their_crop(tmp_path, changes):
+    levels = {"model__levels": 3, "batch__neighbors": None, "model__guided_levels": (0, 1), "batch__packs": 2}
+    scene, settings = calibrated_village(tmp_path, **levels, **changes)
+    batch = batches(scene, settings)(0)
+    assert batch.sizes.tolist() == list(settings.batch.capacities)
+    assert batch.levels[0].mask.mean() > 0.85 and batch.levels[0].crop.max() > 0
+    for number, level in enumerate(batch.levels):
+        for name, into in table_targets(number).items():
+            if (table := getattr(level, name)) is not None:
+                source, valid = batch.levels[into], table < batch.sizes[into]
+                assert table.max() <= batch.sizes[into]
+                np.testing.assert_array_equal(valid[..., 0], level.mask)
+                packs, rows, _ = np.nonzero(valid)
+                assert source.mask[packs, table[valid]].all()
+                np.testing.assert_array_equal(source.crop[packs, table[valid]], level.crop[packs, rows])
+
+
+def test_a_batch_is_a_function_of_seed_and_step(tmp_path):
+    scene, settings = calibrated_village(tmp_path)
+    at = batches(scene, settings)
+    first, other_step, other_seed = at(3), at(4), batches(scene, settings.updated({"train.seed": 1}))(3)
+    assert_same(first, at(3))
+    assert (first.features != other_step.features).any() and (first.features != other_seed.features).any()
+
+
+def test_a_full_coarse_level_shrinks_the_crop_and_overflow_is_refused(tmp_path):
+    scene, settings = calibrated_village(tmp_path, batch__capacities=(512, 16))
+    finest, coarse = batches(scene, settings)(0).levels
+    assert 0 < coarse.mask.sum() <= 16 and (finest.up[finest.mask][:, 0] < 16).all()
+    crop = cut(scene, np.arange(99), np.arange(99), np.zeros(3), np.eye(3))
+    with pytest.raises(ValueError, match="exceed"):
+        pack([[assemble(*fit(crop, np.array([99, 99]), settings), settings, labelled=True)]], (98, 99))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_augmentation_carries_directions_and_normals(tmp_path, seed):
+    """On a slope cut in two along x, directions lie along the mapped x line and normals stay normal."""
+    x, y = (axis.ravel() for axis in np.mgrid[0:20, 0:20].astype(float))
+    cloud = PointCloud(np.column_stack([x, 1.1 * y, 0.3 * x + 0.01 * y]), {"label": np.where(x < 10, 2, 6)})
+    settings = village_settings(data__features="normal", augment__scale=0.4, data__boundary_neighbors=3)
+    scene, rows = scene_of(cloud, settings, tmp_path / "scene"), np.arange(400)
+    matrix = random_matrix(np.random.default_rng(seed), settings.augment)
+    crop = cut(scene, rows, rows, np.zeros(3), matrix)
+    batch = assemble(*fit(crop, np.array([400, 400]), settings), settings, labelled=True)
+    along = matrix @ [1, 0, 0.3]
+    expected = np.where(batch.targets.labels[:, None], 1, -1) * along / np.linalg.norm(along)
+    np.testing.assert_allclose(batch.targets.direction, expected, atol=1e-5)
+    np.testing.assert_allclose((crop.points - crop.points[0]) @ batch.features[7], 0, atol=1e-4)
+    np.testing.assert_allclose(np.linalg.norm(batch.features, axis=1), 1, atol=1e-5)
+    assert (batch.features[:, 2] > 0).all()
+
+
+def test_stored_batches_are_the_live_ones_even_after_an_interruption(tmp_path, monkeypatch):
+    scene, settings = calibrated_village(tmp_path)
+    folder, built = tmp_path / "batches", []
+
+    def builder(centres, settings, step, fail=5):
+        if step == fail:
+            raise KeyboardInterrupt
+        built.append(step)
+        return training_batch(centres, settings, step)
+
+    monkeypatch.setattr(stored_batches, "_SYNC_EVERY", 2)
+    monkeypatch.setattr(stored_batches, "training_batch", builder)
+    with pytest.raises(KeyboardInterrupt):
+        stored_batches.write_batches(folder, [scene], settings, 7)
+    built.clear()
+    monkeypatch.setattr(stored_batches, "training_batch", lambda *a: builder(*a, fail=None))
+    stored_batches.write_batches(folder, [scene], settings, 7)
+    assert sorted(built) == [0, 4, 5, 6]  # the first only gives the shapes
+
+    stored, live = stored_batches.StoredBatches(folder), batches(scene, settings)
+    for step in range(7):
+        assert_same(stored[step], live(step))
+    assert len({stored.at_step(0, step).features.tobytes() for step in range(7, 14)}) == 7
+    assert np.load(folder / "level0_neighbors.npy", mmap_mode="r").shape == (7, 1, settings.batch.capacities[0], 8)
+    assert stored.mismatches(settings.updated({"model.width": 16}), [scene]) == []
+    with pytest.raises(InputError, match=r"differ in crop\.radius"):
+        stored_batches.write_batches(folder, [scene], settings.updated({"crop.radius": 5}), 7)

@@ -1,0 +1,66 @@
+"""Small clouds, settings and comparisons that several test files use."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pb_jax.config import Settings
+from pb_jax.data.calibrate import calibrate
+from pb_jax.data.prepare import Preparation, write_scene
+from pb_jax.data.scene import Scene
+from pb_jax.io import PointCloud, array_source
+
+ROOT = Path(__file__).parents[1]
+CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}
+# A network that compiles in seconds.
+TINY = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
+
+
+def reference(name):
+    return dict(np.load(ROOT / "tests" / "reference" / f"{name}.npz"))
+
+
+def error(ours, theirs):
+    return np.linalg.norm(np.asarray(ours, np.float64) - theirs) / np.linalg.norm(theirs)
+
+
+def padded(array, rows, fill=0):
+    return np.concatenate([array, np.full((rows, *array.shape[1:]), fill, array.dtype)])
+
+
+def padded_table(table, sources, rows):
+    """For sources that get `rows` rows of padding too."""
+    return padded(np.where(table < sources, table, sources + rows), rows, sources + rows)
+
+
+def village(seed=0, points=6000, side=30.0):
+    """Ground, a flat roof and a tree, at centimetre resolution, with a few points of code 9."""
+    rng = np.random.default_rng(seed)
+    xy = rng.uniform(0, side, (points, 2))
+    house, tree = rng.uniform(0.2, 0.3, 2) * side, rng.uniform(0.7, 0.8, 2) * side
+    roof, crown = (np.abs(xy - house) < side / 6).all(axis=1), np.linalg.norm(xy - tree, axis=1) < side / 6
+    z = rng.normal(0, 0.02, points) + 4 * roof + crown * rng.uniform(1, 7, points)
+    label = np.select([roof, crown & (z > 2), crown, xy[:, 0] < 0.3], [6, 5, 3, 9], 2).astype(np.uint8)
+    intensity = (rng.normal(500, 80, points) + 200 * roof).astype(np.uint16)
+    return PointCloud(np.column_stack([xy, z]).round(2), {"label": label, "intensity": intensity})
+
+
+def village_settings(**changes):
+    base = {
+        "data.classes": ("ground=2", "building=6", "vegetation=5,3"),
+        "data.features": ("one", "height", "intensity", "normal"),
+        "data.grid": 0.5,
+        "crop.radius": 6.0,
+    }
+    return Settings().updated(base | TINY | {name.replace("__", "."): value for name, value in changes.items()})
+
+
+def scene_of(cloud, settings, folder):
+    write_scene(array_source(cloud), Preparation.of(settings.data, labelled=True), folder)
+    return Scene(folder, "cloud")
+
+
+def calibrated_village(folder, **changes):
+    settings = village_settings(**changes)
+    scene = scene_of(village(), settings, folder / "scene")
+    return scene, calibrate(settings, [scene])

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from pb_jax.data.calibrate import calibrate
+from pb_jax.inference import voting
+from pb_jax.inference.covering import Covering
+from pb_jax.io import PointCloud
+from tests.helpers import calibrated_village, scene_of, village, village_settings
+
+COLUMNS = {"model__backbone": "pointnet2", "crop__shape": "column", "crop__resample": True, "data__subsample": False}
+CASES = {
+    "cylinders": {},
+    "spheres": {"crop__shape": "sphere"},
+    "columns": COLUMNS | {"crop__max_points": 256},
+    "small crops": {"crop__max_points": 60},
+    "a full coarse level": {"batch__capacities": (512, 20)},
+    "columns and a full coarse level": COLUMNS | {"crop__max_points": 256, "batch__capacities": (512, 20)},
+}
+
+
+@pytest.mark.parametrize("vote", [0, 1])
+@pytest.mark.parametrize("changes", CASES.values(), ids=CASES)
+def test_every_cell_is_visited_by_a_crop_that_fits(tmp_path, changes, vote):
+    cloud = village(points=3000)
+    cloud.xyz[:2] = [[900, -500, 3], [5, 5, 2000]]  # isolated
+    cloud.xyz[2:200] = np.linspace([9, 9, 0], [9, 9, 100], 198)  # a mast
+    cloud.xyz[200:300] = cloud.xyz[300]  # duplicates
+    settings = village_settings(**changes)
+    scene = scene_of(cloud, settings, tmp_path / "scene")
+    settings = calibrate(settings, [scene])
+    covering, weight = Covering.plan(scene, settings, vote), np.zeros(len(scene))
+    for core in covering.cores():
+        for piece in covering.pieces(core):
+            assert (piece.inputs.sizes <= settings.batch.capacities).all()
+            assert len(piece.rows) <= settings.crop.max_points
+            weight[piece.rows] += piece.weights
+    assert (weight > 0).all()
+
+
+def test_a_single_point_is_covered(tmp_path):
+    _, settings = calibrated_village(tmp_path)
+    scene = scene_of(PointCloud(np.ones((1, 3)), {"label": [2], "intensity": [5]}), settings, tmp_path / "one")
+    covering = Covering.plan(scene, settings)
+    ((piece,),) = map(covering.pieces, covering.cores())
+    assert piece.rows.tolist() == [0] and np.isfinite(piece.inputs.features).all()
+
+
+def test_votes_land_on_their_cells_with_directions_mapped_back(tmp_path, monkeypatch):
+    """A stand-in network answers each point's class from its height, and one direction as its crop sees it."""
+    scene, settings = calibrated_village(tmp_path, data__features="z", batch__packs=2, batch__capacities=(900, 600))
+
+    def oracle(variables, batch, model):
+        high = batch.features > 2
+        return np.concatenate([~high, high, 0 * high, high / 2, batch.levels[0].points], axis=-1).astype(np.float32)
+
+    seen = []
+    answers = voting._answers
+    monkeypatch.setattr(voting, "predict_step", oracle)
+
+    def checked(pieces, *arguments):
+        for piece, answer in answers(pieces, *arguments):
+            answer[:, -3:] = piece.matrix @ [0.6, 0, 0.8]
+            seen.append(piece.matrix)
+            yield piece, answer
+
+    monkeypatch.setattr(voting, "_answers", checked)
+    found = voting.predict_scene(scene, {}, settings, votes=3)
+    high = (scene.cells["point"][:, 2] + scene.origin[2]).astype(np.float32) > 2
+    assert len({matrix.tobytes() for matrix in seen}) > 10
+    np.testing.assert_array_equal(found.labels, high)
+    np.testing.assert_allclose(found.confidence, 1, rtol=1e-5)
+    np.testing.assert_allclose(found.boundary, high / 2, rtol=1e-5)
+    np.testing.assert_allclose(found.direction - [0.6, 0, 0.8], 0, atol=1e-5)

@@ -1,0 +1,50 @@
+import jax
+import numpy as np
+import pytest
+
+from pb_jax.data.batch import Targets
+from pb_jax.models import Outputs
+from pb_jax.training.losses import semantic_loss, total_loss
+from pb_jax.training.targets import make_targets
+from tests.helpers import error, padded, reference
+
+
+def test_losses_match_the_reference_and_their_closed_form_gradients():
+    ref = reference("losses")
+    outputs = Outputs(*(padded(ref[name], 12, np.nan) for name in ("semantic_logits", "boundary_logits", "directions")))
+    given = (padded(ref[name], 12, 1) for name in ("labels", "boundary_targets", "direction_targets"))
+    targets, mask = Targets(*given, np.ones(512, bool)), np.arange(512) < 500
+    for name, value in total_loss(outputs, targets, mask)._asdict().items():
+        assert error(value, ref[name]) < 1e-5
+
+    weights = np.where(ref["boundary_targets"], 0.6, 0.4)[:, None]
+    expected = (
+        (np.array(jax.nn.softmax(ref["semantic_logits"])) - np.eye(13)[ref["labels"]]) / 500,
+        3
+        * weights
+        / weights.sum()
+        * (np.array(jax.nn.softmax(ref["boundary_logits"])) - np.eye(2)[ref["boundary_targets"]]),
+        0.3 * 2 * (ref["directions"] - ref["direction_targets"]) / 1500,
+    )
+    for ours, theirs in zip(jax.grad(lambda o: total_loss(o, targets, mask).total)(outputs), expected, strict=True):
+        assert error(ours, padded(theirs, 12)) < 1e-5
+
+
+def test_class_weights_give_a_weighted_mean():
+    logits, labels = np.log([[0.5, 0.5], [0.75, 0.25], [0.1, 0.9]]), np.array([0, 1, -1])
+    loss = semantic_loss(logits, labels, np.ones(3, bool), (1, 3))
+    assert loss == pytest.approx((np.log(2) + 3 * np.log(4)) / 4)
+
+
+def test_targets_and_losses_work_under_jit_vmap_and_grad():
+    line = np.arange(9.0)[:, None] * np.array([[1.0, 0, 0]])
+    labels, mask = np.array([[0] * 4 + [1] * 5, [0] * 8 + [1]]), np.arange(9) < 8
+
+    def loss(points, labels):
+        targets = make_targets(points, labels, mask, neighbors=3)
+        return total_loss(Outputs(points, points[:, :2], points), targets, mask).total, targets
+
+    gradient, targets = jax.jit(jax.vmap(jax.grad(loss, has_aux=True)))(np.stack([line, line]), labels)
+    assert np.argwhere(targets.boundary).tolist() == [[0, 3], [0, 4]]  # the padded point makes none
+    assert targets.direction[0, :, 0].tolist() == [-1] * 4 + [1] * 4 + [0]
+    assert np.isfinite(gradient).all() and gradient[:, :8].any() and not gradient[:, 8].any()

@@ -1,0 +1,86 @@
+import jax
+import numpy as np
+import pytest
+
+from pb_jax import load_config
+from pb_jax.config import TrainSettings, from_config
+from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.stored_batches import StoredBatches, write_batches
+from pb_jax.training import clock
+from pb_jax.training.augment import drop_features, turn_crops
+from pb_jax.training.optimizer import build_optimizer, learning_rate, norm_rate
+from pb_jax.training.step import Moment, initial_state, train_step
+from tests.helpers import ROOT, calibrated_village
+
+
+def first_batch(scene, settings):
+    return training_batch(Centres([scene], settings.crop.radius, settings.crop.balance), settings, 0)
+
+
+def test_a_step_from_stored_tensors_equals_the_live_step(tmp_path):
+    scene, settings = calibrated_village(tmp_path)
+    write_batches(tmp_path / "batches", [scene], settings, 1)
+    stored, live = (
+        train_step(initial_state(settings), batch, Moment.at(settings, 0, 0.1), settings)
+        for batch in (StoredBatches(tmp_path / "batches")[0], first_batch(scene, settings))
+    )
+    jax.tree.map(np.testing.assert_array_equal, stored, live)
+    assert np.isfinite(live[1].total)
+
+
+def test_turning_on_the_device_moves_points_directions_and_normals_together(tmp_path):
+    scene, settings = calibrated_village(tmp_path, batch__crops=6)
+    batch, determinants = first_batch(scene, settings), set()
+    turned = jax.device_get(turn_crops(batch, jax.random.key(0), settings))
+    finest = batch.levels[0]
+    np.testing.assert_array_equal(turned.features[..., :3], batch.features[..., :3])
+    for crop in range(finest.crop.max()):
+
+        def vectors(one, crop=crop):
+            own = [level.points[level.mask & (level.crop == crop)] for level in one.levels]
+            rows = finest.mask & (finest.crop == crop)
+            return np.vstack([*own, one.targets.direction[rows], one.features[rows][:, 3:]])
+
+        matrix = np.linalg.lstsq(vectors(batch), vectors(turned))[0]
+        np.testing.assert_allclose(vectors(batch) @ matrix, vectors(turned), atol=1e-4)
+        np.testing.assert_allclose(matrix @ matrix.T, np.eye(3), atol=1e-4)
+        determinants.add(round(np.linalg.det(matrix)))
+    assert determinants == {-1, 1}
+
+
+def test_features_are_dropped_by_whole_crops(tmp_path):
+    scene, settings = calibrated_village(tmp_path, batch__crops=8, augment__drop_probability=0.5)
+    batch = first_batch(scene, settings)
+    batch = batch._replace(features=np.ones_like(batch.features))
+    features, (finest, _) = np.array(drop_features(batch, jax.random.key(0), settings).features), batch.levels
+    assert np.delete(features, 2, axis=-1).all()
+    shares = {features[finest.mask & (finest.crop == crop)][:, 2].mean() for crop in range(finest.crop.max())}
+    assert shares == {0, 1}
+
+
+def test_the_published_schedules_and_sgd():
+    kpconv, pointnet = (
+        from_config(load_config(ROOT / f"configs/s3dis_{n}.py")).optimizer for n in ("kpconv", "pointnet2")
+    )
+    assert learning_rate(kpconv, 150 / 500) == pytest.approx(1e-3)
+    assert [learning_rate(pointnet, epoch / 32) for epoch in (9.9, 10, 31)] == pytest.approx([1e-3, 7e-4, 3.43e-4])
+    assert norm_rate(pointnet, 20 / 32, 60_000) == pytest.approx(0.025)
+    optimizer, weight = build_optimizer(kpconv), np.array([2.0])
+    first, state = optimizer.update(np.array([500.0]), optimizer.init(weight), weight)
+    second, _ = optimizer.update(np.array([1.0]), state, weight)
+    assert [first[0], second[0]] == pytest.approx([100.002, 0.98 * 100.002 + 1.002])
+
+
+def test_the_schedule_is_fitted_to_the_minutes(monkeypatch):
+    now = [20.0]  # preparation and compilation took this long
+    monkeypatch.setattr(clock.time, "monotonic", lambda: now[0])
+    timed, seen = clock.Clock(TrainSettings(minutes=1), started=0.0), []
+    while timed.progress < 1:
+        now[0] += 0.1
+        timed.tick()
+        seen.append(timed.progress)
+        if timed.step == 100:
+            now[0] += 10  # a validation
+            timed.skip_pause()
+    assert now[0] == pytest.approx(60 - timed.reserve, abs=0.11)
+    assert seen[0] == 0 and np.diff(seen).min() > 0 and np.diff(seen).max() < 0.01
