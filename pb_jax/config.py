@@ -17,6 +17,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from pb_jax.errors import InputError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Capacity = Annotated[int, Field(gt=0, lt=2**24)]  # row numbers stay exact in float32
 
 
 def _as_tuple(value: Any) -> Any:
@@ -58,7 +59,7 @@ class BatchSettings(_Section):
     packs: PositiveInt = 1
     crops: PositiveFloat = 3.0  # average crops in a pack, from which the capacities are measured
     whole: Fraction = 0.5  # the share of neighbourhoods that the measured table widths leave uncut
-    capacities: Annotated[tuple[PositiveInt, ...], _Listed] | None = None  # points in a pack, per level
+    capacities: Annotated[tuple[Capacity, ...], _Listed] | None = None  # points in a pack, per level
     neighbors: Annotated[tuple[PositiveInt, ...], _Listed] | None = None  # table width, per level
 
 

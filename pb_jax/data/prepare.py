@@ -170,7 +170,7 @@ def _prepare_tile(
     if preparation.normal_neighbors:
         cells["normal"] = estimate_normals(centres, table[:, : preparation.normal_neighbors], workers)
     if labelled and on_raw:
-        by_cell = np.argsort(cell_of_point)
+        by_cell = np.argsort(cell_of_point, kind="stable")
         points, raw_labels, owner = points[by_cell], records["label"][by_cell], cell_of_point[by_cell]
         chosen = cell_representatives(points, raw_labels == labels[owner], owner, centres)
         table = KDTree(points).query(points, k, workers=workers)

@@ -58,20 +58,22 @@ def _max_pool(values: Array, table: Array) -> Array:
     return computed_once(functools.reduce(jnp.maximum, columns))
 
 
-def _max_pool_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-    pooled = _max_pool(values, table)
-    return pooled, (values, table, pooled)
+def _max_pool_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, Array]]:
+    """Notes the row that wins as it goes. Finding it afterwards by equality with the maximum would be unsafe:
+    XLA may compute `values` twice, and round them differently."""
+    rows = table.astype(jnp.float32)  # exact below 2²⁴ rows, and `computed_once` needs floats
+    best, winner = gather(values, table[:, 0]), rows[:, :1]
+    for k in range(1, table.shape[1]):
+        candidate = gather(values, table[:, k])
+        best, winner = jnp.maximum(best, candidate), jnp.where(candidate > best, rows[:, k, None], winner)
+    winner = computed_once(winner).astype(table.dtype)
+    pooled = values.at[winner, jnp.arange(values.shape[1])[None]].get(mode="fill", fill_value=0)
+    return pooled, (values, winner)
 
 
-def _max_pool_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None]:
+def _max_pool_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, None]:
     """Sends each gradient to the one row that won, instead of scattering K rows of mostly zeros."""
-    values, table, pooled = saved
-    # Comparing bits makes these gathers differ from the forward ones, which XLA would otherwise store.
-    bits = jnp.dtype(f"int{8 * values.dtype.itemsize}")
-    candidates, pooled = values.view(bits), pooled.view(bits)
-    winner = jnp.full(pooled.shape, len(values), table.dtype)
-    for k in reversed(range(table.shape[1])):
-        winner = jnp.where(gather(candidates, table[:, k]) == pooled, table[:, k, None], winner)
+    values, winner = saved
     channel = jnp.arange(values.shape[1])[None]
     return jnp.zeros_like(values).at[winner, channel].add(computed_once(grad), mode="drop"), None
 
@@ -82,4 +84,4 @@ _max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 @jax.jit
 def max_pool(values: Array, table: Array) -> Array:
     """Channel-wise maximum [N, C] over the neighbours. A missing neighbour counts as zero, as in KPConv."""
-    return _max_pool(values, table)
+    return _max_pool(computed_once(values), table)

@@ -15,7 +15,6 @@ from filelock import FileLock
 
 import pb_jax
 from pb_jax import InputError, PointCloud
-from pb_jax.inference.voting import predict_step
 from pb_jax.training import loop
 from pb_jax.training.step import train_step
 from tests.helpers import CLASSES, TINY, village
@@ -33,16 +32,23 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("job")
     for seed, name in enumerate(["train/a.LAZ", "train/more/b.ply", "val.laz"]):
         pb_jax.write_cloud(home / name, village(seed))
-    before = train_step._cache_size(), predict_step._cache_size()
+    compiled = []
+
+    def listen(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(fun_name)
+
+    jax.clear_caches()
+    jax.monitoring.register_event_duration_secs_listener(listen)
     train(home, home / "run")
-    (home / "compilations").write_text(
-        f"{train_step._cache_size() - before[0]} {predict_step._cache_size() - before[1]}"
-    )
+    jax.monitoring.unregister_event_duration_listener(listen)
+    (home / "compiled").write_text(" ".join(compiled))
     return home
 
 
 def test_a_run_compiles_each_step_once(home):
-    assert (home / "compilations").read_text() == "1 1"
+    compiled = (home / "compiled").read_text()
+    assert compiled.count("train_step") == compiled.count("predict_step") == 1
 
 
 def test_evaluate_agrees_with_validation_and_with_the_written_labels(home, command, tmp_path):

@@ -40,11 +40,12 @@ def test_the_encoder_matches_the_reference():
         outputs = [output[0, :-PAD] for output in outputs]
         return sum(jnp.sin(output).mean() for output in outputs), outputs
 
-    arrays = {name.removeprefix("grad/"): ref[name.removeprefix("grad/")] for name in ref if name.startswith("grad/")}
+    arrays = {name: array for name, array in ref.items() if name.startswith(("block", "features"))}
     (scalar, outputs), gradients = jax.jit(jax.value_and_grad(run, has_aux=True))(arrays, levels)
     assert error(scalar, ref["scalar"]) < 1e-4
     for number, output in enumerate(outputs):
         assert error(output, ref[f"level{number}/output"]) < 1e-4
-    assert len(gradients) > 100
-    for name, gradient in gradients.items():
-        assert error(gradient, ref[f"grad/{name}"]) < 1e-3, name
+    stored = [name for name in gradients if f"grad/{name}" in ref]
+    assert len(stored) == sum(name.startswith("grad/") for name in ref) > 0
+    for name in stored:
+        assert error(gradients[name], ref[f"grad/{name}"]) < 1e-3, name

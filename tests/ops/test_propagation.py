@@ -50,7 +50,7 @@ def test_coincident_points_and_zero_directions_stay_finite(valid):
 def test_unnormalised_directions_pull_by_their_length():
     offsets, valid = np.array([[[0.1, 0, 0], [-0.1, 0, 0]]]), np.ones((1, 2), bool)
     short = np.array([[0.1, 0, 0]])
-    assert ops.guided_weights(offsets, valid, np.ones(1), short, 0.125)[0, 0] == 1
+    assert ops.guided_weights(offsets, valid, np.ones(1), short, 0.125)[0, 1] == 0
     spatial = np.exp(-0.8)
     weak = ops.guided_weights(offsets, valid, np.ones(1), short, 0.125, normalize=False)
     assert weak[0, 0] == pytest.approx((spatial + 0.1) / (2 * spatial))
