@@ -91,7 +91,7 @@ class LossSettings(_Section):
     beta: Fraction = 0.6
     lambda1: NonNegativeFloat = 3.0
     lambda2: NonNegativeFloat = 0.3
-    balance: Fraction = 0.5  # a class weighs its share of the points to the power −balance
+    balance: Fraction = 0.35  # a class weighs its share of the points to the power −balance
     class_weights: Annotated[tuple[NonNegativeFloat, ...], _Listed] | None = None
 
 

@@ -23,8 +23,10 @@ def uniform(fan_in: int) -> Callable[..., Array]:
             return ((2 * values - 1) / math.sqrt(fan_in)).astype(dtype)
 
         # In NumPy, because compiling a generator for each shape takes longer than a short training run.
-        result = jax.ShapeDtypeStruct(shape, dtype)
-        return jax.pure_callback(draw, result, jax.random.key_data(key), vmap_method="sequential")
+        seed = jax.random.key_data(key)
+        if not isinstance(seed, jax.core.Tracer):
+            return jax.device_put(draw(seed))
+        return jax.pure_callback(draw, jax.ShapeDtypeStruct(shape, dtype), seed, vmap_method="sequential")
 
     return init
 
