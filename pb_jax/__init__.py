@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from pb_jax.api.training import train as train
     from pb_jax.config import default_config as default_config
     from pb_jax.config import load_config as load_config
+    from pb_jax.devices import connect as connect
     from pb_jax.errors import InputError as InputError
     from pb_jax.gradcheck.differences import check_gradients as check_gradients
     from pb_jax.io import PointCloud as PointCloud
     from pb_jax.io import read_cloud as read_cloud
     from pb_jax.io import write_cloud as write_cloud
     from pb_jax.runs import Run as Run
+    from pb_jax.runtime import limit_threads as limit_threads
 
 # Each name is imported on first use, so that `pb-jax --help` does not wait for JAX.
 _EXPORTS = {
@@ -35,10 +37,12 @@ _EXPORTS = {
     "api.preparing": ["prepare"],
     "api.training": ["train"],
     "config": ["default_config", "load_config"],
+    "devices": ["connect"],
     "errors": ["InputError"],
     "gradcheck.differences": ["check_gradients"],
     "io": ["PointCloud", "read_cloud", "write_cloud"],
     "runs": ["Run"],
+    "runtime": ["limit_threads"],
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]
 

@@ -56,7 +56,8 @@ class CropSettings(_Section):
 
 
 class BatchSettings(_Section):
-    packs: PositiveInt = 1
+    packs: PositiveInt | None = None  # in a step, over all devices; default: one for each device and part
+    accumulate: PositiveInt = 1  # parts of a step, run one after another to save memory
     crops: PositiveFloat = 3.0  # average crops in a pack, from which the capacities are measured
     whole: Fraction = 0.5  # the share of neighbourhoods that the measured table widths leave uncut
     capacities: Annotated[tuple[Capacity, ...], _Listed] | None = None  # points in a pack, per level
@@ -85,6 +86,8 @@ class ModelSettings(_Section):
     r: PositiveFloat | None = None  # metres at level 0, doubling with each level
     k: Annotated[int, Field(ge=1, le=64)] = 8
     normalize_directions: bool = True
+    precision: Literal["float32", "bfloat16"] = "float32"  # of features; all else stays float32
+    remat: bool = False  # recompute blocks in the backward pass instead of storing them
 
 
 class LossSettings(_Section):

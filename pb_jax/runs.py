@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 from filelock import FileLock, Timeout
 from orbax.checkpoint import v1 as ocp
 
@@ -16,16 +15,24 @@ from pb_jax.config import Settings, from_config, given
 from pb_jax.data.classes import ClassTable
 from pb_jax.data.scene import read_versioned
 from pb_jax.data.store import write_json
+from pb_jax.devices import replicate
 from pb_jax.errors import InputError
 from pb_jax.io import atomic_path
 from pb_jax.models.build import Variables
+from pb_jax.runtime import Team
 
 FORMAT = 1
 MANIFEST = "run.json"
 _LOCK = ".lock"
 _KEPT_CHECKPOINTS = 3
 # These change when a run reports and saves, not what it learns.
-_FREE_ON_RESUME = ("train.checkpoint_every", "train.log_every", "train.validations", "train.validation_crops")
+_FREE_ON_RESUME = (
+    "train.checkpoint_every",
+    "train.log_every",
+    "train.validations",
+    "train.validation_crops",
+    "model.remat",
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,9 @@ class RunFolder:
     @contextmanager
     def writing(self, settings: Settings, scene_keys: Sequence[str]) -> Iterator[None]:
         """Starts the run, or reopens it if settings and training data are the same. One writer at a time."""
+        if Team.rank > 0:
+            yield
+            return
         self.check_usable()
         self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -102,13 +112,14 @@ class RunFolder:
             partial.write_text("".join(kept), encoding="utf-8")
 
     def log(self, record: dict[str, Any]) -> None:
-        with self._metrics.open("a", encoding="utf-8") as stream:
-            stream.write(json.dumps(record) + "\n")
+        if Team.rank == 0:
+            with self._metrics.open("a", encoding="utf-8") as stream:
+                stream.write(json.dumps(record) + "\n")
 
     def save(self, step: int, parts: dict[str, Any]) -> None:
-        """Orbax writes under a temporary name and renames; older checkpoints go only after that."""
+        """All processes call it together. Orbax writes under a temporary name; older checkpoints go only after."""
         ocp.save_checkpointables(self._checkpoints / str(step), parts)
-        for old in self.steps()[:-_KEPT_CHECKPOINTS]:
+        for old in self.steps()[:-_KEPT_CHECKPOINTS] if Team.rank == 0 else ():
             shutil.rmtree(self._checkpoints / str(old))
 
     def restore(self, parts: dict[str, Any]) -> dict[str, Any]:
@@ -124,4 +135,4 @@ class RunFolder:
     def load(self) -> Run:
         settings = self.settings()
         variables = self.restore({"variables": None})["variables"]
-        return Run(self.path, settings, jax.device_put(variables), self.steps()[-1])
+        return Run(self.path, settings, replicate(variables, local=True), self.steps()[-1])

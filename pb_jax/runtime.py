@@ -5,12 +5,13 @@ import functools
 import os
 import platform
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
 import platformdirs
+import psutil
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -19,9 +20,37 @@ R = TypeVar("R")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
+class Team:
+    """The processes that share a job. `pb_jax.connect` sets these."""
+
+    rank = 0
+    size = 1
+
+    @classmethod
+    def share(cls, items: Sequence[T]) -> Sequence[T]:
+        return items[cls.rank :: cls.size]
+
+
 def cores() -> int:
-    """The number of cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return int(os.environ.get("PJRT_NPROC") or os.cpu_count() or 1)
+
+
+def limit_threads(count: int) -> None:
+    """Limits the host's work to `count` cores. Call it before any other function.
+
+    On Linux the process is confined to that many cores. Elsewhere each thread pool is limited to that size.
+    """
+    count = min(count, cores())
+    for name in ("PJRT_NPROC", "RAYON_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # XLA, lazrs, BLAS
+        os.environ[name] = str(count)
+    if hasattr(os, "sched_setaffinity"):
+        busy = psutil.cpu_percent(interval=0.05, percpu=True)  # so that two limited jobs pick different cores
+        chosen = sorted(os.sched_getaffinity(0), key=lambda core: busy[core % len(busy)])[:count]
+        for thread in psutil.Process().threads():
+            os.sched_setaffinity(thread.id, chosen)
 
 
 def cache_dir() -> Path:

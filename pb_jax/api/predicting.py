@@ -16,11 +16,12 @@ from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.data.scene import Scene
 from pb_jax.data.store import UNLABELLED_GROUP
 from pb_jax.datasets import sensaturban
+from pb_jax.devices import memory_advice
 from pb_jax.errors import InputError
 from pb_jax.inference.voting import CellPrediction, predict_scene
 from pb_jax.io import LABEL, Source, check_writable, write_labelled
 from pb_jax.runs import Run, RunFolder
-from pb_jax.runtime import cores, setup_jax
+from pb_jax.runtime import Team, cores, setup_jax
 
 
 class Prediction(NamedTuple):
@@ -41,7 +42,8 @@ def load(run: Run | PathLike) -> Run:
 def predicted_cells(run: Run, scene: Scene, votes: int) -> CellPrediction:
     if votes < 1:
         raise InputError(f"votes must be at least 1, not {votes}")
-    with progress_bar("Predicting") as show:
+    advice = "a run's batch.capacities are fixed, so predict on the CPU with JAX_PLATFORMS=cpu"
+    with progress_bar("Predicting") as show, memory_advice(advice):
         return predict_scene(scene, run.variables, run.settings, votes, on_progress=lambda done: show(done, scene.name))
 
 
@@ -95,7 +97,7 @@ def predict_files(
         fields = {LABEL: labels, "confidence": confidence} | ({} if boundary is None else {"boundary": boundary})
         return fields | ({} if direction is None else {f"direction_{a}": direction[:, i] for i, a in enumerate("xyz")})
 
-    for source, path, target in zip(found.sources, paths, targets, strict=True):
+    for source, path, target in Team.share(list(zip(found.sources, paths, targets, strict=True))):
         with _prepared(run, source) as scene:
             write_labelled(path, target, functools.partial(fields_of, scene, predicted_cells(run, scene, votes)), codes)
         say(f"Wrote {target} ({scene.points:,} points)")

@@ -15,6 +15,7 @@ from pb_jax.data.store import UNLABELLED_GROUP, Prepared, prepare_scenes
 from pb_jax.data.stored_batches import write_batches
 from pb_jax.datasets import DATASETS
 from pb_jax.errors import InputError
+from pb_jax.runtime import Team
 
 
 def prepare(
@@ -51,6 +52,8 @@ def prepare(
     # Normals always, so that one folder serves runs with and without them.
     scenes = prepare_scenes(sources, Preparation.of(settings.data, labelled=True, normals=True), folder / "scenes")
     labelled = inputs.usable(scenes, settings)
+    if Team.rank > 0:
+        return folder
     if labelled:
         inputs.report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))
     Prepared(folder, settings, scenes).save()

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from pb_jax import devices
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Classes, Config, Data, Inputs, PathLike
 from pb_jax.config import Settings, given
@@ -18,6 +19,7 @@ from pb_jax.data.calibrate import calibrate
 from pb_jax.data.classes import ClassTable
 from pb_jax.data.sampling import Centres, training_batch
 from pb_jax.data.scene import Scene
+from pb_jax.errors import InputError
 from pb_jax.models.build import count_parameters
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runtime import setup_jax
@@ -58,8 +60,8 @@ def train(
         settings = settings.filled({name: value for name, value in base.flat().items() if name.startswith("data.")})
     if settings.train.minutes is None:
         settings = settings.filled({"train.steps": _DEFAULT_STEPS})
-    device = jax.devices()[0]
-    say(f"Device: {device.platform} ({device.device_kind})")
+    settings = _with_packs(settings)
+    say(f"Device: {devices.describe()}")
 
     settings = inputs.derived_from_clouds(settings, own.sources, held.sources)
     with inputs.scratch_folder() as scratch:
@@ -73,11 +75,20 @@ def train(
         settings = calibrate(settings, training)
         _describe(settings)
         batch_at, stored = _batch_source(own, training, settings)
-        with folder.writing(settings, [scene.folder.name for scene in training]):
+        advice = "lower batch.crops (with batch.accumulate to make up for it), or set model.remat=True"
+        with folder.writing(settings, [scene.folder.name for scene in training]), devices.memory_advice(advice):
             fit(folder, settings, batch_at, validation, turn=stored, started=started)
     run = folder.load()
     say(f"Saved {folder.path} at step {run.step}")
     return run
+
+
+def _with_packs(settings: Settings) -> Settings:
+    least = jax.device_count() * settings.batch.accumulate
+    settings = settings.filled({"batch.packs": least})
+    if given(settings.batch.packs) % least:
+        raise InputError(f"batch.packs must be a multiple of {least}: the number of devices times batch.accumulate")
+    return settings
 
 
 def _without(validation: Sequence[Scene], training: list[Scene]) -> list[Scene]:
@@ -95,12 +106,14 @@ def _describe(settings: Settings) -> None:
     data, crop, batch, model = settings.data, settings.crop, settings.batch, settings.model
     say(f"Grid {data.grid} m; features {', '.join(given(data.features))}")
     say(f"Crops: {crop.shape}s of radius {crop.radius} m, at most {crop.max_points:,} points")
+    say(f"A step: {batch.packs} pack(s) of about {batch.crops:g} crops")
     say(f"Capacities {batch.capacities}; neighbours {batch.neighbors}")
     say(f"Network: {model.backbone} of width {model.width}, {count_parameters(settings):,} parameters")
 
 
 def _batch_source(own: Inputs, scenes: Sequence[Scene], settings: Settings) -> tuple[Callable[[int], Batch], bool]:
-    """The batch of each step, and whether it comes from disk."""
+    """This process's packs for each step, and whether it comes from disk."""
+    numbers = devices.own_packs(given(settings.batch.packs))
     for folder in (prepared.folder / "batches" for prepared in own.prepared):
         if (folder / stored_batches.MANIFEST).exists():
             stored = stored_batches.StoredBatches(folder)
@@ -110,6 +123,6 @@ def _batch_source(own: Inputs, scenes: Sequence[Scene], settings: Settings) -> t
                 say(f"The batches in {folder} differ in {', '.join(other)}; building batches live")
             else:
                 say(f"Reading {stored.count:,} stored batches")
-                return functools.partial(stored.at_step, settings.train.seed), True
+                return functools.partial(stored.at_step, settings, numbers=numbers), True
     centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
-    return functools.partial(training_batch, centres, settings), False
+    return functools.partial(training_batch, centres, settings, numbers=numbers), False

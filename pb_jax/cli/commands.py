@@ -1,6 +1,7 @@
 """Each command parses its options, calls one function of `pb_jax` and prints the result."""
 
 import json
+import os
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -34,6 +35,21 @@ Classes = Annotated[
 Votes = Annotated[int, typer.Option(min=1, help="Passes over the cloud; those after the first are augmented.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ResultFile = Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="Use at most this many of the host's cores.")]
+_TEAM: dict[str, Any] = {"rich_help_panel": "Several processes (found unaided under Slurm's srun)"}
+Coordinator = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Where process 0 listens.", **_TEAM)]
+Processes = Annotated[int | None, typer.Option(min=1, help="How many there are.", **_TEAM)]
+ProcessId = Annotated[int | None, typer.Option(min=0, help="Which one this is, from 0.", **_TEAM)]
+
+
+def _limit(threads: int | None) -> None:
+    if threads:
+        pb_jax.limit_threads(threads)
+
+
+def _join(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    if coordinator or processes or process_id is not None or int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        pb_jax.connect(coordinator, processes, process_id)
 
 
 def _overrides(changes: list[str] | None) -> dict[str, Any]:
@@ -67,9 +83,15 @@ def train(
     minutes: Annotated[float | None, typer.Option(help="A wall-clock budget that the schedule is fitted to.")] = None,
     seed: Annotated[int | None, typer.Option(help="Default: 0.")] = None,
     checkpoint_every: Annotated[int | None, typer.Option(metavar="STEPS", help="Default: 1000.")] = None,
+    threads: Threads = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Train a model on labelled clouds."""
     started = time.monotonic()  # before JAX is imported, which the budget includes
+    _limit(threads)
+    _join(coordinator, processes, process_id)
     pb_jax.train(
         data,
         out,
@@ -86,8 +108,11 @@ def train(
 
 
 @app.command()
-def evaluate(run: RunPath, data: Data, votes: Votes = 1, as_json: AsJson = False, out: ResultFile = None) -> None:
+def evaluate(
+    run: RunPath, data: Data, votes: Votes = 1, as_json: AsJson = False, out: ResultFile = None, threads: Threads = None
+) -> None:
     """Score a model on the raw points of labelled clouds."""
+    _limit(threads)
     _check_result_file(out)
     _show_scores(pb_jax.evaluate(run, data, votes=votes), as_json, out)
 
@@ -99,8 +124,14 @@ def predict(
     out: Annotated[Path, typer.Option(help="The file to write, or a folder for several.")],
     extras: Annotated[bool, typer.Option("--extras", help="Add confidence, boundary and direction fields.")] = False,
     votes: Votes = 1,
+    threads: Threads = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Write a copy of each cloud with every point labelled."""
+    _limit(threads)
+    _join(coordinator, processes, process_id)
     pb_jax.predict_files(run, data, out, votes=votes, extras=extras)
 
 
@@ -109,8 +140,10 @@ def inspect(
     path: Annotated[Path, typer.Argument(help="A cloud, a folder of clouds, a prepared folder, a run or a config.")],
     changes: Changes = None,
     as_json: AsJson = False,
+    threads: Threads = None,
 ) -> None:
     """Describe clouds and propose settings, or show a model's settings and size."""
+    _limit(threads)
     found = pb_jax.inspect(path, _overrides(changes))
     print(json.dumps(found) if as_json else printing.tree(found))
 
@@ -119,8 +152,10 @@ def inspect(
 def demo(
     out: Annotated[Path, typer.Option(help="Where the room, the run and the picture go.")] = Path("runs/demo"),
     minutes: Annotated[float, typer.Option(help="Training time.")] = 2.0,
+    threads: Threads = None,
 ) -> None:
     """Train on generated rooms, label an unseen one and draw it. Works offline."""
+    _limit(threads)
     scores = pb_jax.demo(out, minutes)
     print("Scores on a SYNTHETIC room, which say nothing of accuracy on real scans:")
     print(printing.scores(scores))
@@ -135,8 +170,14 @@ def prepare(
     config: Config = None,
     changes: Changes = None,
     batches: Annotated[int, typer.Option(min=0, help="Also store this many padded training batches.")] = 0,
+    threads: Threads = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Subsample clouds and compute normals and targets ahead of training."""
+    _limit(threads)
+    _join(coordinator, processes, process_id)
     overrides = _overrides(changes)
     pb_jax.prepare(data, out, dataset=dataset, config=config, classes=classes, overrides=overrides, batches=batches)
 
@@ -165,14 +206,17 @@ def submit(
     data: Annotated[Path, typer.Argument(help="The prepared SensatUrban folder.")],
     out: Annotated[Path, typer.Option(help="The .zip file to write.")],
     votes: Votes = 1,
+    threads: Threads = None,
 ) -> None:
     """Write the SensatUrban submission for the test blocks."""
+    _limit(threads)
     pb_jax.submit(run, data, out, votes=votes)
 
 
 @app.command()
-def gradcheck(config: Config = None, changes: Changes = None) -> None:
+def gradcheck(config: Config = None, changes: Changes = None, threads: Threads = None) -> None:
     """Check the gradients of every op, loss and layer against finite differences."""
+    _limit(threads)
     report = pb_jax.check_model(config, _overrides(changes))
     print(printing.gradients(report))
     raise typer.Exit(0 if report.passed else 1)

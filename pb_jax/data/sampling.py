@@ -61,11 +61,11 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
     return replace(crop, points=crop.points + noise)
 
 
-def training_batch(centres: Centres, settings: Settings, step: int) -> Batch:
-    """Fills each pack with crops, the last trimmed to fit."""
+def training_batch(centres: Centres, settings: Settings, step: int, numbers: Sequence[int] = (0,)) -> Batch:
+    """Those packs of a step's batch that `numbers` names. Each is filled with crops, the last trimmed to fit."""
     capacities = np.array(given(settings.batch.capacities))
     packs = []
-    for number in range(settings.batch.packs):
+    for number in numbers:
         rng = np.random.default_rng([settings.train.seed, step, number])
         crops, room = [], capacities
         while (room > (1 - _FULL) * capacities).all():

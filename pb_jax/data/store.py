@@ -16,7 +16,7 @@ from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.data.scene import Scene, read_versioned
 from pb_jax.errors import InputError
 from pb_jax.io import Source, atomic_path
-from pb_jax.runtime import cores, ordered_map
+from pb_jax.runtime import Team, cores, ordered_map
 
 FORMAT = 1
 MANIFEST = "prepared.json"
@@ -51,6 +51,8 @@ def prepare_scenes(sources: Sequence[Source], preparation: Preparation, root: Pa
                 write_scene(source, own, folder, cores())
         return Scene(folder, source.name, source.group)
 
+    if Team.size > 1:  # each process does its share, and then finds the others' done or waits for their locks
+        list(tracked("Preparing", ordered_map(one, Team.share(sources)), len(Team.share(sources))))
     return list(tracked("Preparing", ordered_map(one, sources), len(sources)))
 
 

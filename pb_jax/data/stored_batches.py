@@ -1,5 +1,6 @@
 """Training batches on disk: the live builder's output, one .npy file per field with a leading batch axis."""
 
+import functools
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +31,7 @@ def _named(batch: Batch) -> dict[str, np.ndarray]:
 
 def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
     """All that decides which batches the builder makes, apart from the seed."""
-    built_with = ("data.", "crop.", "batch.", "model.backbone", "model.levels", "model.k")
+    built_with = ("data.", "crop.", "batch.capacities", "batch.neighbors", "model.backbone", "model.levels", "model.k")
     moved_by = ("augment.rotate", "augment.flip", "augment.scale", "augment.jitter")
     identity: dict[str, Any] = {k: v for k, v in settings.flat().items() if k.startswith(built_with + moved_by)}
     identity["guidance above level 0"] = any(settings.model.guided_levels)
@@ -52,18 +53,24 @@ class StoredBatches:
         stored = self._manifest["built_with"]
         return [name for name, value in _identity(settings, scenes).items() if stored.get(name, value) != value]
 
-    def __getitem__(self, index: int) -> Batch:
-        own = {name: np.array(array[index]) for name, array in self._arrays.items()}
+    def batch(self, indices: Sequence[int]) -> Batch:
+        """The stored batches at `indices`, each a single pack, as the packs of one batch."""
+        own = {name: array[list(indices), 0] for name, array in self._arrays.items()}
         levels = [
             Level(*(own.get(f"level{number}_{name}") for name in Level._fields))
             for number in range(sum(name.endswith("_mask") for name in own))
         ]
         return Batch(tuple(levels), own["features"], Targets(*(own[name] for name in Targets._fields)))
 
-    def at_step(self, seed: int, step: int) -> Batch:
-        """Each pass over the batches has its own order."""
-        epoch, position = divmod(step, self.count)
-        return self[np.random.default_rng([seed, epoch]).permutation(self.count)[position]]
+    def at_step(self, settings: Settings, step: int, numbers: Sequence[int]) -> Batch:
+        """Stands in for `training_batch`. Each pass over the stored batches has its own order."""
+        places = (divmod(step * given(settings.batch.packs) + number, self.count) for number in numbers)
+        return self.batch([_order(settings.train.seed, epoch, self.count)[position] for epoch, position in places])
+
+
+@functools.lru_cache(maxsize=4)
+def _order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)
 
 
 def write_batches(folder: Path, scenes: Sequence[Scene], settings: Settings, count: int) -> None:

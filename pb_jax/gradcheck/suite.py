@@ -44,7 +44,7 @@ class GradientReport:
         return agree and not self.bad_layers and self.reach_is_right
 
 
-def small_batch(settings: Settings, seed: int = 0, padding: int = 8) -> Batch:
+def small_batch(settings: Settings, seed: int = 0, padding: int | np.ndarray = 8) -> Batch:
     """One pack of two generated crops, with random features."""
     rng, crops = np.random.default_rng(seed), []
     for _ in range(2):
@@ -83,7 +83,9 @@ def _loss(settings: Settings, constants: dict, batch: Batch) -> Callable[..., ja
 def run_suite(settings: Settings) -> GradientReport:
     settings = settings.filled({"data.grid": 0.05, "data.features": ("one", "rgb"), "data.classes": ("a=0", "b=1")})
     width = min(settings.model.width, MAX_WIDTH)
-    settings = settings.updated({"model.width": width, "batch.neighbors": (8,) * settings.model.levels})
+    settings = settings.updated(
+        {"model.width": width, "model.precision": "float32", "batch.neighbors": (8,) * settings.model.levels}
+    )
     checks = {
         name: check_gradients(lambda arrays, f=function: f(**arrays), inputs)  # type: ignore[misc]
         for name, (function, inputs) in tracked("Checking ops", cases().items(), len(cases()))

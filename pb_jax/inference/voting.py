@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pb_jax import ops
+from pb_jax import devices, ops
 from pb_jax.config import Settings, given
 from pb_jax.data.augment import map_directions
 from pb_jax.data.batch import Batch, pack
@@ -65,13 +65,14 @@ def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Pie
 
 def _answers(pieces: Iterable[Piece], variables: Variables, settings: Settings) -> Iterator[tuple[Piece, np.ndarray]]:
     """Each piece with its rows of `predict_step`. The device works on one batch while the next is packed."""
+    width = jax.local_device_count()
     model, capacities = build_model(settings), given(settings.batch.capacities)
     packs, running = _packs(pieces, np.array(capacities)), deque[tuple[list[list[Piece]], Array]]()
-    while (group := list(itertools.islice(packs, settings.batch.packs))) or running:
+    while (group := list(itertools.islice(packs, width))) or running:
         if group:
-            group += [[]] * (settings.batch.packs - len(group))
+            group += [[]] * (width - len(group))
             batch = pack([[piece.inputs for piece in one] for one in group], capacities)
-            running.append((group, predict_step(variables, batch, model)))
+            running.append((group, predict_step(variables, devices.split(batch, local=True), model)))
         if len(running) > 1 or not group:
             finished, result = running.popleft()
             for one, rows in zip(finished, np.asarray(result), strict=True):

@@ -23,9 +23,9 @@ def build_model(settings: Settings) -> PushTheBoundary:
     model, grid = settings.model, given(settings.data.grid)
     backbone: Backbone
     if model.backbone == "pointnet2":
-        backbone = PointNet2(model.width, model.levels)
+        backbone = PointNet2(model.width, model.levels, model.precision, model.remat)
     else:
-        backbone = KPConv(grid, model.width, model.blocks)
+        backbone = KPConv(grid, model.width, model.blocks, model.precision, model.remat)
     return PushTheBoundary(
         backbone,
         len(given(settings.data.classes)),

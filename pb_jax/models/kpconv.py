@@ -12,8 +12,8 @@ from jax import Array
 from pb_jax import ops
 from pb_jax.data.batch import Level
 from pb_jax.data.pyramid import CONVOLUTION_RADIUS
-from pb_jax.models.backbone import Backbone
-from pb_jax.models.layers import MaskedBatchNorm, Unary, leaky_relu, uniform
+from pb_jax.models.backbone import Backbone, Decoder
+from pb_jax.models.layers import MaskedBatchNorm, Unary, at_precision, leaky_relu, recomputed, uniform
 
 # In cells of the level's grid.
 _KERNEL_RADIUS = 0.66 * CONVOLUTION_RADIUS
@@ -66,6 +66,8 @@ class Encoder(nn.Module):
     grid: float
     width: int
     blocks: int
+    precision: str
+    remat: bool
 
     @nn.compact
     def __call__(self, x: Array, levels: Sequence[Level], train: bool) -> list[Array]:
@@ -82,16 +84,16 @@ class Encoder(nn.Module):
             )
             return Neighborhood(table, influences, queries.mask)
 
-        skips = []
+        skips, block_of = [], recomputed(Block, self.remat, 4)
         for number, level in enumerate(levels):
             around = neighborhood(level, level.neighbors, number)
             if number == 0:
-                x = Convolution(self.width // 2, name="stem")(x, around, train)
+                x = at_precision(Convolution(self.width // 2, name="stem")(x, around, train), self.precision)
             else:
                 finer = neighborhood(level, level.down, number - 1)
-                x = Block(x.shape[-1], strided=True, name=f"down{number}")(x, levels[number - 1].mask, finer, train)
+                x = block_of(x.shape[-1], strided=True, name=f"down{number}")(x, levels[number - 1].mask, finer, train)
             for block in range(self.blocks if number else 1):
-                x = Block(self.width * 2**number, name=f"block{number}_{block}")(x, level.mask, around, train)
+                x = block_of(self.width * 2**number, name=f"block{number}_{block}")(x, level.mask, around, train)
             skips.append(x)
         return skips
 
@@ -101,9 +103,14 @@ class KPConv(Backbone):
     grid: float  # metres, at level 0
     width: int = 128
     blocks: int = 2  # plain blocks on each level above 0
+    precision: str = "float32"
+    remat: bool = False
 
     def encoder(self, name: str) -> nn.Module:
-        return Encoder(self.grid, self.width, self.blocks, name=name)
+        return Encoder(self.grid, self.width, self.blocks, self.precision, self.remat, name=name)
+
+    def decoder(self, name: str) -> nn.Module:
+        return recomputed(Decoder, self.remat, 4)(name=name)
 
     def standard_weights(self, offsets: Array, valid: Array, level: int) -> Array:
         offsets, valid = offsets[:, :, :_UPSAMPLING_NEIGHBORS], valid[:, :, :_UPSAMPLING_NEIGHBORS]

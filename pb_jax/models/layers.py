@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import flax.linen as nn
 import jax
@@ -10,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from pb_jax.ops.masked import NORM_EPSILON, masked_normalize
+
+M = TypeVar("M", bound=nn.Module)
 
 NORM_RATE = 0.1  # the weight of one batch in the running statistics
 
@@ -35,6 +38,16 @@ def leaky_relu(x: Array) -> Array:
     return nn.leaky_relu(x, 0.1)
 
 
+def at_precision(x: Array, precision: str) -> Array:
+    """Features as the layers after the first take them. Every layer answers in the type that it is given."""
+    return x.astype(jnp.bfloat16) if precision == "bfloat16" else x
+
+
+def recomputed(module: type[M], enabled: bool, train_argument: int) -> type[M]:
+    """`module`, keeping only its inputs for the backward pass if `enabled`. `self` is argument 0."""
+    return nn.remat(module, static_argnums=(train_argument,)) if enabled else module
+
+
 class Linear(nn.Module):
     """A dense layer. `fan_in` is for one that is a share of a wider layer."""
 
@@ -45,9 +58,9 @@ class Linear(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         init = uniform(self.fan_in or x.shape[-1])
-        y = x.reshape(-1, x.shape[-1]) @ self.param("kernel", init, (x.shape[-1], self.features))
+        y = x.reshape(-1, x.shape[-1]) @ self.param("kernel", init, (x.shape[-1], self.features)).astype(x.dtype)
         if self.use_bias:
-            y += self.param("bias", init, (self.features,))[None]
+            y += self.param("bias", init, (self.features,))[None].astype(x.dtype)
         return y.reshape(*x.shape[:-1], self.features)
 
 
@@ -66,7 +79,7 @@ class MaskedBatchNorm(nn.Module):
         if not train:
             gain = scale * jax.lax.rsqrt(variance.value + NORM_EPSILON)
             gain, shift = (jnp.broadcast_to(v, x.shape) for v in (gain, bias - mean.value * gain))
-            return jnp.where(mask[..., None], x * gain + shift, 0)
+            return jnp.where(mask[..., None], x * gain + shift, 0).astype(x.dtype)
         y, batch_mean, batch_variance = masked_normalize(x, mask, scale, bias)
         if self.is_mutable_collection("batch_stats") and not self.is_initializing():
             rate = NORM_RATE * mask.any()

@@ -10,13 +10,14 @@ from jax import Array
 from pb_jax import ops
 from pb_jax.data.batch import Level
 from pb_jax.models.backbone import Backbone, Decoder
-from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary
+from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary, at_precision, recomputed
 
 
 class SetAbstraction(nn.Module):
     """A shared MLP on [offset, features] of each point in a ball, then the maximum."""
 
     widths: Sequence[int]
+    precision: str
 
     @nn.compact
     def __call__(self, x: Array, finer: Level, level: Level, train: bool) -> Array:
@@ -25,7 +26,7 @@ class SetAbstraction(nn.Module):
         fan_in = x.shape[-1] + 3
         y = ops.per_pack(ops.gather, Linear(self.widths[0], True, fan_in, name="features")(x), level.down)
         y += Linear(self.widths[0], fan_in=fan_in, name="offsets")(offsets)
-        y = MaskedBatchNorm(name="norm")(y, valid, train)
+        y = at_precision(MaskedBatchNorm(name="norm")(y, valid, train), self.precision)
         for i, width in enumerate(self.widths[1:]):
             y = Unary(width, use_bias=True, name=f"mlp{i}")(nn.relu(y), valid, train)
         return nn.relu(y.max(axis=2))  # missing neighbours are zero, which the ReLU makes harmless
@@ -33,13 +34,17 @@ class SetAbstraction(nn.Module):
 
 class Encoder(nn.Module):
     width: int
+    precision: str
+    remat: bool
 
     @nn.compact
     def __call__(self, x: Array, levels: Sequence[Level], train: bool) -> list[Array]:
         skips = [jnp.zeros_like(x[..., :0])]  # level 0 has no skip connection
         for number in range(1, len(levels)):
             narrow = self.width * 2**number // 8
-            abstraction = SetAbstraction((narrow, narrow, 2 * narrow), name=f"abstraction{number}")
+            abstraction = recomputed(SetAbstraction, self.remat, 4)(
+                (narrow, narrow, 2 * narrow), self.precision, name=f"abstraction{number}"
+            )
             x = abstraction(x, levels[number - 1], levels[number], train)
             skips.append(x)
         return skips
@@ -58,14 +63,16 @@ class Head(nn.Module):
 class PointNet2(Backbone):
     width: int = 128
     levels: int = 5
+    precision: str = "float32"
+    remat: bool = False
 
     def encoder(self, name: str) -> nn.Module:
-        return Encoder(self.width, name=name)
+        return Encoder(self.width, self.precision, self.remat, name=name)
 
     def decoder(self, name: str) -> nn.Module:
         one, two = self.width, 2 * self.width
         widths = ((one, one, one), (two, one), *[(two, two)] * self.levels)
-        return Decoder(widths, nn.relu, use_bias=True, name=name)
+        return recomputed(Decoder, self.remat, 4)(widths, nn.relu, use_bias=True, name=name)
 
     def head(self, outputs: int, name: str) -> nn.Module:
         return Head(outputs, name=name)

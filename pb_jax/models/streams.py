@@ -60,7 +60,8 @@ class PushTheBoundary(nn.Module):
 
         def stream(name: str, outputs: int, interpolations: list[Interpolation]) -> Array:
             decoded = self.backbone.decoder(f"{name}_decoder")(skips, interpolations, levels, train)
-            return jnp.where(mask[..., None], self.backbone.head(outputs, f"{name}_head")(decoded[0], mask, train), 0)
+            answer = self.backbone.head(outputs, f"{name}_head")(decoded[0], mask, train)
+            return jnp.where(mask[..., None], answer, 0).astype(features.dtype)
 
         geometry, standard = [], []
         for number, level in enumerate(levels[:-1]):

@@ -9,6 +9,7 @@ from jax import Array
 
 from pb_jax.ops.fusion import computed_once
 from pb_jax.ops.gather import gather, scatter_add
+from pb_jax.ops.masked import widened
 
 _FAR = 1e3  # in extents: where a missing neighbour is put
 _LANES = 8
@@ -46,9 +47,9 @@ def _aggregate_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple
     """Keeps no [N, K, C] array from the forward pass."""
     features, table, influences = saved
     # A sum of P terms fuses into one loop; as a matrix product it would need the influences transposed.
-    terms = (influences[:, p, :, None] * grad[:, p, None] for p in range(influences.shape[1]))
+    terms = (influences[:, p, :, None] * widened(grad[:, p, None]) for p in range(influences.shape[1]))
     to_features = scatter_add(len(features), table, functools.reduce(jnp.add, terms))
-    return to_features, None, grad @ gather(features, table).swapaxes(1, 2)
+    return to_features.astype(features.dtype), None, grad @ gather(features, table).swapaxes(1, 2)
 
 
 _aggregate.defvjp(lambda *args: (_aggregate(*args), args), _aggregate_backward)
@@ -60,4 +61,4 @@ def kernel_point_conv(features: Array, table: Array, influences: Array, weights:
     if spare := -features.shape[1] % _LANES:  # five input channels take twice as long as eight
         features, weights = (jnp.pad(features, ((0, 0), (0, spare))), jnp.pad(weights, ((0, 0), (0, spare), (0, 0))))
     aggregated = _aggregate(features, table, influences.astype(features.dtype))
-    return aggregated.reshape(len(table), -1) @ weights.reshape(-1, weights.shape[-1])
+    return aggregated.reshape(len(table), -1) @ weights.reshape(-1, weights.shape[-1]).astype(features.dtype)

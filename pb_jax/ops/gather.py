@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from pb_jax.ops.fusion import computed_once
+from pb_jax.ops.masked import widened
 
 
 @jax.jit
@@ -16,9 +17,10 @@ def gather(values: Array, table: Array) -> Array:
 
 
 def scatter_add(rows: int, table: Array, updates: Array) -> Array:
-    """The transpose of `gather`: sums `updates` [*table.shape, C] into [rows, C]."""
-    zeros = jnp.zeros((rows, updates.shape[-1]), updates.dtype)
-    return zeros.at[table].add(updates, mode="drop", wrap_negative_indices=False)
+    """The transpose of `gather`: sums `updates` [*table.shape, C] into [rows, C], in float32 or wider."""
+    wide = widened(updates)
+    zeros = jnp.zeros((rows, wide.shape[-1]), wide.dtype)
+    return zeros.at[table].add(wide, mode="drop", wrap_negative_indices=False)
 
 
 @jax.jit
@@ -32,15 +34,15 @@ def neighbor_offsets(queries: Array, sources: Array, table: Array) -> tuple[Arra
 def _weighted_sum(values: Array, table: Array, weights: Array) -> Array:
     # K gathers of [N, C] fuse into one loop; one gather of [N, K, C] would go through memory.
     terms = (weights[:, k, None] * gather(values, table[:, k]) for k in range(table.shape[1]))
-    return computed_once(functools.reduce(jnp.add, terms))
+    return computed_once(functools.reduce(jnp.add, terms).astype(values.dtype))
 
 
 def _weighted_sum_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None, Array]:
     values, table, weights = saved
-    grad = computed_once(grad)
+    grad = widened(computed_once(grad))
     to_values = scatter_add(len(values), table, weights[:, :, None] * grad[:, None])
     products = (gather(values, table) * grad[:, None]).reshape(table.size, -1)
-    return to_values, None, (products @ jnp.ones(grad.shape[1], grad.dtype)).reshape(table.shape)
+    return to_values.astype(values.dtype), None, (products @ jnp.ones(grad.shape[1], grad.dtype)).reshape(table.shape)
 
 
 _weighted_sum.defvjp(lambda *args: (_weighted_sum(*args), args), _weighted_sum_backward)
@@ -49,7 +51,7 @@ _weighted_sum.defvjp(lambda *args: (_weighted_sum(*args), args), _weighted_sum_b
 @jax.jit
 def weighted_sum(values: Array, table: Array, weights: Array) -> Array:
     """Σ_k weights[n, k] · values[table[n, k]], from [M, C], [N, K] and [N, K] to [N, C]."""
-    return _weighted_sum(values, table, weights.astype(values.dtype))
+    return _weighted_sum(values, table, weights.astype(widened(values).dtype))
 
 
 @jax.custom_vjp

@@ -8,6 +8,11 @@ NORM_EPSILON = 1e-5
 _TINY = 1e-12  # a squared length below this has no direction
 
 
+def widened(x: Array) -> Array:
+    """At least float32, which sums and statistics need."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
 def dot3(a: Array, b: Array) -> Array:
     """The scalar product of 3-vectors. Written out, it fuses with its neighbours and keeps full precision."""
     return a[..., 0] * b[..., 0] + a[..., 1] * b[..., 1] + a[..., 2] * b[..., 2]
@@ -32,6 +37,7 @@ def masked_mean(values: Array, weights: Array) -> Array:
 
 
 def _column_mean(x: Array, mask: Array) -> Array:
+    x = widened(x)
     return jnp.where(mask, x, 0).sum(0, keepdims=True) / jnp.maximum(mask.sum(dtype=x.dtype), 1)
 
 
@@ -40,7 +46,7 @@ def _normalize(x: Array, mask: Array, scale: Array, bias: Array) -> tuple[Array,
     mean = _column_mean(x, mask)
     variance = _column_mean(jnp.square(x - mean), mask)
     gain = scale * jax.lax.rsqrt(variance + NORM_EPSILON)
-    return jnp.where(mask, (x - mean) * gain + bias, 0), mean, variance
+    return jnp.where(mask, (x - mean) * gain + bias, 0).astype(x.dtype), mean, variance
 
 
 def _normalize_forward(x: Array, mask: Array, scale: Array, bias: Array) -> tuple[tuple, tuple]:
@@ -56,8 +62,8 @@ def _normalize_backward(saved: tuple, grads: tuple) -> tuple[Array, None, Array,
     standard = (x - mean) * inverse
     to_bias, to_scale = _column_mean(grad, mask), _column_mean(grad * standard, mask)
     to_x = jnp.where(mask, scale * inverse * (grad - to_bias - standard * to_scale), 0)
-    count = mask.sum(dtype=x.dtype)
-    return to_x, None, count * to_scale, count * to_bias
+    count = mask.sum(dtype=mean.dtype)
+    return to_x.astype(x.dtype), None, count * to_scale, count * to_bias
 
 
 _normalize.defvjp(_normalize_forward, _normalize_backward)

@@ -13,6 +13,7 @@ class Clock:
     step: int = 0
     progress: float = 0.0  # 0 to 1; what the schedules read
     reserve: float = 2.0  # seconds kept for the last validation and checkpoint
+    by_time: float = field(default=0.0, init=False)  # the progress by this process's own watch
     _last_tick: float | None = field(default=None, init=False)
 
     @property
@@ -20,17 +21,21 @@ class Clock:
         return time.monotonic() - self.started
 
     def tick(self) -> None:
-        """Counts one step."""
+        """Counts one step, and moves `by_time` on."""
         self.step += 1
-        now, by_time = self.seconds, 0.0
+        now, done = self.seconds, max(self.by_time, self.progress)
         if self.settings.minutes:
             # The step takes its share of the time that was left, so that time lost to preparation,
             # compilation or validation squeezes the rest of the schedule instead of skipping part of it.
             before = now if self._last_tick is None else self._last_tick
             left = 60 * self.settings.minutes - self.reserve - before
-            by_time = 1.0 if now - before >= left else self.progress + (1 - self.progress) * (now - before) / left
+            self.by_time = 1.0 if now - before >= left else done + (1 - done) * (now - before) / left
+        self._last_tick = now
+
+    def settle(self, by_time: float) -> None:
+        """Moves `progress` on, given the `by_time` that all processes go by."""
         by_steps = self.step / self.settings.steps if self.settings.steps else 0.0
-        self.progress, self._last_tick = min(max(by_time, by_steps), 1.0), now
+        self.progress = min(max(self.progress, by_time, by_steps), 1.0)
 
     def skip_pause(self) -> None:
         """Keeps the time since the last step, which went on something else, out of the next step's share."""

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from pb_jax import devices
 from pb_jax.config import Settings, given
 from pb_jax.console import progress_bar, say
 from pb_jax.data.batch import Batch
@@ -24,13 +25,15 @@ from pb_jax.inference.covering import Covering
 from pb_jax.inference.voting import predict_scene
 from pb_jax.models.build import Variables
 from pb_jax.runs import RunFolder
-from pb_jax.runtime import ordered_map
+from pb_jax.runtime import Team, ordered_map
 from pb_jax.training.clock import Clock
 from pb_jax.training.losses import Losses
 from pb_jax.training.optimizer import learning_rate
 from pb_jax.training.step import Moment, TrainState, initial_state, train_step
 
 _STEPS_AHEAD = 2  # dispatched before the host waits for a result, so that the device never idles
+_FIRST_VALIDATION_SECONDS = 6  # a guess, for when there is no earlier one to go by
+_STEPS_BETWEEN_AGREEMENTS = 10  # each makes the host wait for the devices
 
 
 class Validation:
@@ -44,9 +47,11 @@ class Validation:
     def __call__(self, variables: Variables) -> dict[str, Any]:
         names = ClassTable.parse(given(self._settings.data.classes)).names
         confusion = np.zeros((len(names), len(names)), np.int64)
-        for scene in self._scenes:
+        variables = devices.replicate(variables, local=True)
+        for scene in Team.share(self._scenes):
             labels = predict_scene(scene, variables, self._settings, share=self._share).labels
             confusion += raw_confusion(scene, labels, len(names))
+        confusion = devices.from_all(confusion).sum(axis=0, dtype=np.int64)
         return {f"val_{name}": value for name, value in class_report(confusion, names).items()}
 
 
@@ -57,7 +62,15 @@ class LossLog:
         self._folder, self._settings = folder, settings
         self._running: deque[tuple[int, Losses]] = deque()
         self._finished: list[Losses] = []
+        self._since, self._waited = time.monotonic(), 0.0
         self.note = ""
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Counts the time inside as spent waiting for data."""
+        before = time.monotonic()
+        yield
+        self._waited += time.monotonic() - before
 
     def add(self, step: int, losses: Losses) -> None:
         self._running.append((step, losses))
@@ -80,6 +93,8 @@ class LossLog:
         mean = Losses(*np.mean(self._finished, axis=0).tolist())
         self._finished.clear()
         record = {"loss" if name == "total" else f"{name}_loss": value for name, value in mean._asdict().items()}
+        record["data_wait"] = round(self._waited / max(time.monotonic() - self._since, 1e-9), 4)
+        self._since, self._waited = time.monotonic(), 0.0
         rate = learning_rate(self._settings.optimizer, clock.progress)
         step = clock.step - len(self._running)
         self._folder.log({"step": step, "seconds": round(clock.seconds, 2), "learning_rate": rate} | record)
@@ -122,12 +137,23 @@ def _save(folder: RunFolder, state: TrainState, clock: Clock) -> None:
 def _start(folder: RunFolder, settings: Settings, started: float) -> tuple[TrainState, Clock]:
     state = initial_state(settings)
     if not (steps := folder.steps()):
-        return state, Clock(settings.train, started)
+        return devices.replicate(state), Clock(settings.train, started)
     parts = folder.restore(jax.device_get(state._asdict()) | {"clock": None})
     saved = parts.pop("clock")
     clock = Clock(settings.train, started - saved["seconds"], steps[-1], saved["progress"])
     say(f"Resuming from step {clock.step}" if clock.progress < 1 else f"This run finished at step {clock.step}")
-    return jax.device_put(TrainState(**parts)), clock
+    return devices.replicate(TrainState(**parts)), clock
+
+
+def _advance(clock: Clock, interrupted: bool) -> bool:
+    """Counts a step, and says whether to stop. Processes must decide alike, so they pool clocks and signals."""
+    clock.tick()
+    if Team.size > 1 and clock.step % _STEPS_BETWEEN_AGREEMENTS:
+        clock.settle(0.0)
+        return False
+    by_time, stop = devices.from_all([clock.by_time, interrupted]).max(axis=0)
+    clock.settle(float(by_time))
+    return bool(stop)
 
 
 def fit(
@@ -144,14 +170,17 @@ def fit(
     state, clock = _start(folder, settings, started)
     validation = Validation(validation_scenes, settings) if validation_scenes else None
     log, validated, score = LossLog(folder, settings), int(clock.progress * train.validations), ""
-    batches = ordered_map(lambda step: jax.device_put(batch_at(step)), itertools.count(clock.step))
+    if validation and train.validations == 1:
+        clock.reserve += _FIRST_VALIDATION_SECONDS
+    batches = ordered_map(lambda step: devices.split(batch_at(step)), itertools.count(clock.step))
     with closing(batches), _deferred_interrupt() as interrupted, progress_bar("Training") as show:
         while clock.progress < 1:
             moment = Moment.at(settings, clock.step, clock.progress)
-            state, losses = train_step(state, next(batches), moment, settings, turn)
+            with log.waiting():
+                batch = next(batches)
+            state, losses = train_step(state, batch, moment, settings, turn)
             log.add(clock.step + 1, losses)
-            clock.tick()
-            stop = interrupted.is_set()
+            stop = _advance(clock, interrupted.is_set())
             save = stop or clock.progress == 1 or clock.step % train.checkpoint_every == 0
             validate = int(clock.progress * train.validations) > validated
             if save or validate:

@@ -4,6 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -55,6 +56,24 @@ def loss_and_gradients(variables: Variables, batch: Batch, key: Array, settings:
     return losses, gradients, statistics
 
 
+def accumulated(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any, Any]:
+    """`loss_and_gradients` over `batch.accumulate` parts in turn, each weighted by its real points."""
+    parts = settings.batch.accumulate
+    if parts == 1:
+        return loss_and_gradients(variables, batch, key, settings)
+    # Consecutive packs go to different parts, so that each part is spread over all devices.
+    stacked = jax.tree.map(lambda array: array.reshape(-1, parts, *array.shape[1:]).swapaxes(0, 1), batch)
+    points = jnp.maximum(batch.levels[0].mask.sum(), 1)
+
+    def add(total: Any, item: tuple[Batch, Array]) -> tuple[Any, None]:
+        share = item[0].levels[0].mask.sum() / points
+        result = loss_and_gradients(variables, *item, settings)
+        return jax.tree.map(lambda before, own: before + share * own, total, result), None
+
+    shapes = Losses(*[jnp.float32(0)] * 4), variables["params"], variables["batch_stats"]
+    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), (stacked, jax.random.split(key, parts)))[0]
+
+
 @functools.partial(jax.jit, static_argnames=("settings", "turn"), donate_argnames="state")
 def train_step(
     state: TrainState, batch: Batch, moment: Moment, settings: Settings, turn: bool = False
@@ -67,7 +86,7 @@ def train_step(
         batch = turn_crops(batch, turning, settings)
     batch = drop_features(batch, dropping, settings)
     variables = state.variables
-    losses, gradients, statistics = loss_and_gradients(variables, batch, dropout, settings)
+    losses, gradients, statistics = accumulated(variables, batch, dropout, settings)
     descent, optimizer = build_optimizer(settings.optimizer).update(gradients, state.optimizer, variables["params"])
     params = jax.tree.map(lambda p, d: p - moment.learning_rate * d, variables["params"], descent)
     # The layers moved their statistics at NORM_RATE; rescaling that move gives any scheduled rate.

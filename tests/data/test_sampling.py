@@ -16,7 +16,7 @@ COLUMNS = {"model__backbone": "pointnet2", "crop__shape": "column", "crop__resam
 
 def batches(scene, settings):
     centres = Centres([scene], settings.crop.radius, settings.crop.balance)
-    return lambda step: training_batch(centres, settings, step)
+    return lambda *at: training_batch(centres, settings, *at)
 
 
 def assert_same(a, b):
@@ -25,9 +25,9 @@ def assert_same(a, b):
 
 @pytest.mark.parametrize("changes", [{}, COLUMNS], ids=["kpconv", "pointnet2"])
 def test_tables_stay_within_their_crop(tmp_path, changes):
-    levels = {"model__levels": 3, "batch__neighbors": None, "model__guided_levels": (0, 1), "batch__packs": 2}
+    levels = {"model__levels": 3, "batch__neighbors": None, "model__guided_levels": (0, 1)}
     scene, settings = calibrated_village(tmp_path, **levels, **changes)
-    batch = batches(scene, settings)(0)
+    batch = batches(scene, settings)(0, (0, 1))
     assert batch.sizes.tolist() == list(settings.batch.capacities)
     assert batch.levels[0].mask.mean() > 0.85 and batch.levels[0].crop.max() > 0
     for number, level in enumerate(batch.levels):
@@ -97,8 +97,9 @@ def test_stored_batches_are_the_live_ones_even_after_an_interruption(tmp_path, m
 
     stored, live = stored_batches.StoredBatches(folder), batches(scene, settings)
     for step in range(7):
-        assert_same(stored[step], live(step))
-    assert len({stored.at_step(0, step).features.tobytes() for step in range(7, 14)}) == 7
+        assert_same(stored.batch([step]), live(step))
+    one_pass = stored.at_step(settings.updated({"batch.packs": 7}), 1, range(7))
+    assert len(np.unique(one_pass.features, axis=0)) == 7
     assert np.load(folder / "level0_neighbors.npy", mmap_mode="r").shape == (7, 1, settings.batch.capacities[0], 8)
     assert stored.mismatches(settings.updated({"model.width": 16}), [scene]) == []
     with pytest.raises(InputError, match=r"differ in crop\.radius"):

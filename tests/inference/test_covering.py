@@ -47,7 +47,7 @@ def test_a_single_point_is_covered(tmp_path):
 
 def test_votes_land_on_their_cells_with_directions_mapped_back(tmp_path, monkeypatch):
     """A stand-in network answers each point's class from its height, and one direction as its crop sees it."""
-    scene, settings = calibrated_village(tmp_path, data__features="z", batch__packs=2, batch__capacities=(900, 600))
+    scene, settings = calibrated_village(tmp_path, data__features="z", batch__capacities=(900, 600))
 
     def oracle(variables, batch, model):
         high = batch.features > 2

@@ -22,7 +22,7 @@ def test_a_step_from_stored_tensors_equals_the_live_step(tmp_path):
     write_batches(tmp_path / "batches", [scene], settings, 1)
     stored, live = (
         train_step(initial_state(settings), batch, Moment.at(settings, 0, 0.1), settings)
-        for batch in (StoredBatches(tmp_path / "batches")[0], first_batch(scene, settings))
+        for batch in (StoredBatches(tmp_path / "batches").batch([0]), first_batch(scene, settings))
     )
     jax.tree.map(np.testing.assert_array_equal, stored, live)
     assert np.isfinite(live[1].total)
@@ -78,6 +78,7 @@ def test_the_schedule_is_fitted_to_the_minutes(monkeypatch):
     while timed.progress < 1:
         now[0] += 0.1
         timed.tick()
+        timed.settle(timed.by_time)
         seen.append(timed.progress)
         if timed.step == 100:
             now[0] += 10  # a validation

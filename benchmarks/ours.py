@@ -1,0 +1,71 @@
+"""Our side of a comparison: the steps that `train` and `predict` run."""
+
+import math
+import time
+from typing import Any
+
+from worker import Jobs, peak_host_bytes
+from workloads import Workload
+
+from pb_jax.data.batch import Batch, pack
+from pb_jax.data.pyramid import connected_levels, recipe_of
+from pb_jax.runtime import setup_jax
+
+
+def _product_flops(jaxpr: Any) -> int:
+    total = 0
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dot_general":
+            (contracted, _), _ = equation.params["dimension_numbers"]
+            depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
+            total += 2 * depth * equation.outvars[0].aval.size
+        total += sum(_product_flops(inner) for inner in equation.params.values() if hasattr(inner, "eqns"))
+    return total
+
+
+def jobs(workload: Workload, platform: str) -> Jobs:
+    setup_jax()
+    import jax
+
+    from pb_jax.inference.voting import predict_step
+    from pb_jax.models.build import build_model, count_parameters
+    from pb_jax.training.step import Moment, initial_state, train_step
+
+    jax.config.update("jax_platforms", "cuda,cpu" if platform == "gpu" else "cpu")
+    settings, host = workload
+    state, batch, model = initial_state(settings), jax.device_put(host), build_model(settings)
+    finest = host.levels[0]
+    crops = [finest.mask[0] & (finest.crop[0] == crop) for crop in range(finest.crop.max() + 1)]
+
+    def build() -> None:
+        pyramids = [recipe_of(settings).sample(finest.points[0, rows]) for rows in crops]
+        levels = [connected_levels(pyramid, settings, anchors=False) for pyramid in pyramids]
+        pack([[Batch(own, host.features[0, rows]) for own, rows in zip(levels, crops, strict=True)]], host.sizes)
+
+    def group() -> None:
+        if settings.model.backbone == "pointnet2":  # the authors sample and group inside the network
+            build()
+
+    def train() -> None:
+        nonlocal state
+        group()
+        state, _ = jax.block_until_ready(train_step(state, batch, Moment.at(settings, 0, 0), settings))
+
+    def forward() -> None:
+        group()
+        predict_step(state.variables, batch._replace(targets=None), model).block_until_ready()
+
+    def floor() -> float:
+        """Seconds for the forward pass's matrix products alone, at the rate of one large product."""
+        square, product, times = jax.numpy.ones((2048, 2048)), jax.jit(jax.numpy.matmul), []
+        for _ in range(8):
+            start = time.perf_counter()
+            product(square, square).block_until_ready()
+            times.append(time.perf_counter() - start)
+        return _product_flops(jax.make_jaxpr(model.apply)(state.variables, batch)) * min(times) / (2 * 2048**3)
+
+    def peak() -> int:
+        return jax.devices()[0].memory_stats()["peak_bytes_in_use"] if platform == "gpu" else peak_host_bytes()
+
+    facts = {"parameters": lambda: count_parameters(settings), "floor": floor, "peak": peak}
+    return {"train": train, "forward": forward, "build": build, **facts}

@@ -1,0 +1,47 @@
+"""Batches for the published networks, from real points where they are at hand."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pb_jax.api import inputs
+from pb_jax.config import Settings, given
+from pb_jax.data.batch import Batch
+from pb_jax.data.calibrate import calibrate
+from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.datasets import s3dis, synthetic
+
+ROOT = Path(__file__).resolve().parents[1]
+REAL_TILES = ROOT.parent / "shared" / "data" / "ign" / "train"
+
+
+class Workload(NamedTuple):
+    settings: Settings
+    batch: Batch
+
+
+def rooms(s3dis_folder: Path | None) -> inputs.Data:
+    """The first real rooms in a folder, or else generated ones."""
+    if s3dis_folder:
+        return s3dis.sources(s3dis_folder, False)[:8]
+    return [synthetic.make_room(seed) for seed in range(4)]
+
+
+def config(name: str) -> Path:
+    return ROOT / "configs" / f"{name}.py"
+
+
+def workload(name: str, data: inputs.Data, changes: Mapping[str, Any] | None = None) -> Workload:
+    """Of 15 training batches for the config `name`, the one of median fill."""
+    settings = inputs.requested_settings(config(name), None, changes)
+    with inputs.scratch_folder() as scratch:
+        scenes = inputs.Inputs.of(data).scenes(settings, scratch)
+        settings = calibrate(settings, scenes)
+        centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
+        batches = [training_batch(centres, settings, step) for step in range(15)]
+    return Workload(settings, sorted(batches, key=lambda batch: batch.levels[0].mask.sum())[7])
+
+
+def outdoor(tiles: Path) -> Workload:
+    """SensatUrban's grid and spheres on LAS tiles, with the 8 inputs of the 32.78 M network."""
+    return workload("sensaturban_kpconv", tiles, {"data.features": ("one", "z", "normal", "returns", "intensity")})
