@@ -45,7 +45,8 @@ def _data_waits(crops: float, steps: int) -> dict[str, float]:
         for seed in range(4):
             write_cloud(home / "rooms" / f"{seed}.ply", synthetic.make_room(seed))
         _python("pb_jax", "prepare", home / "rooms", "--out", home / "prepared", "--batches", 32, *options)
-        for kind, data in {"live": [home / "rooms"], "stored": [home / "prepared", "--threads", 2]}.items():
+        sources: dict[str, list] = {"live": [home / "rooms"], "stored": [home / "prepared", "--threads", 2]}
+        for kind, data in sources.items():
             length = ["--steps", steps, "--set", f"train.log_every={max(steps // 5, 1)}"]
             if _python("pb_jax", "train", *data, "--out", home / kind, *length, *options):
                 raise RuntimeError(f"training from {kind} batches failed")

@@ -40,7 +40,9 @@ def jobs(workload: Workload, platform: str) -> Jobs:
     def build() -> None:
         pyramids = [recipe_of(settings).sample(finest.points[0, rows]) for rows in crops]
         levels = [connected_levels(pyramid, settings, anchors=False) for pyramid in pyramids]
-        pack([[Batch(own, host.features[0, rows]) for own, rows in zip(levels, crops, strict=True)]], host.sizes)
+        pack(
+            [[Batch(own, host.features[0, rows]) for own, rows in zip(levels, crops, strict=True)]], host.sizes.tolist()
+        )
 
     def group() -> None:
         if settings.model.backbone == "pointnet2":  # the authors sample and group inside the network

@@ -35,7 +35,8 @@ def describe() -> str:
     device = jax.devices()[0]
     text = f"{jax.device_count()} × " * (jax.device_count() > 1) + f"{device.platform} ({device.device_kind})"
     if device.platform == "gpu":
-        text += f", matmul precision {jax.config.jax_default_matmul_precision or 'TF32 where the card has it'}"
+        precision = jax.config.values["jax_default_matmul_precision"]
+        text += f", matmul precision {precision or 'TF32 where the card has it'}"
     return text + f" in {Team.size} processes" * (Team.size > 1)
 
 

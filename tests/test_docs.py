@@ -22,7 +22,7 @@ def test_the_foreign_encoder_example_runs_and_its_gradients_are_right():
         exec(code, example)
         assert all(np.abs(leaf).sum() > 0 for leaf in jax.tree.leaves(example["gradients"]))
         example["batch"] = example["batch"]._replace(features=example["points"].astype(np.float64))
-        assert all(check.passed for check in pb_jax.check_gradients(example["loss"], example["params"]))
+        assert all(check.passed for check in pb_jax.check_gradients(example["loss"], example["variables"]["params"]))
 
 
 def test_every_setting_and_every_export_is_documented():

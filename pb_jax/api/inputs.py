@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -27,7 +27,7 @@ from pb_jax.runtime import cache_dir, ordered_map
 PathLike = str | os.PathLike[str]
 Item = PathLike | PointCloud | np.ndarray | Source
 Data = Item | Sequence[Item]
-Config = PathLike | ConfigDict | None
+Config: TypeAlias = PathLike | ConfigDict | None
 Classes = Mapping[str, Iterable[int] | int] | Sequence[str] | None
 
 

@@ -41,7 +41,7 @@ def prepare(
     else:
         if dataset not in DATASETS:
             raise InputError(f"unknown data set {dataset!r}; choose from {', '.join(DATASETS)}")
-        roots = list(data) if isinstance(data, list | tuple) else [data]
+        roots: list = list(data) if isinstance(data, list | tuple) else [data]
         # Spheres reach across rooms, as in KPConv; PointNet++'s columns and inputs are per room.
         merge = settings.crop.shape != "column"
         sources = [source for root in roots for source in DATASETS[dataset].sources(Path(root), merge)]

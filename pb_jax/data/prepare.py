@@ -76,7 +76,7 @@ def write_scene(source: Source, preparation: Preparation, folder: Path, workers:
             np.lib.format.write_array_header_1_0(stream, header)
             for records, own in tiles(spill, dtype, blocks_of, TILE_POINTS):
                 cells, blocks, cell_of_point = _prepare_tile(local(records), records, preparation, workers)
-                kept = ((blocks >= own[:1]) & (blocks < own[1:])).all(axis=1)
+                kept = np.logical_and.reduce((blocks >= own[:1]) & (blocks < own[1:]), axis=1)
                 stream.write(cells.compress(kept).data)
                 _store_raw(partial / "raw.npy", records, cell_of_point, kept, stored)
                 keys, starts, counts = np.unique(_block_keys(blocks[kept]), return_index=True, return_counts=True)

@@ -37,7 +37,8 @@ def tiles(
         for start in range(0, total, CHUNK_POINTS):
             yield np.fromfile(spill, dtype, CHUNK_POINTS, offset=start * dtype.itemsize)
 
-    occupied, counts = np.empty((0, 2), np.int64), np.empty(0)
+    occupied: np.ndarray = np.empty((0, 2), np.int64)
+    counts: np.ndarray = np.empty(0)
     for records in chunks():
         blocks = np.vstack([occupied, blocks_of(records)])
         block_of_row, coordinates = assign_cells(np.pad(blocks, ((0, 0), (0, 1))).astype(np.float64), 1.0)

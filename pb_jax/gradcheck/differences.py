@@ -53,7 +53,7 @@ def check_gradients(
         start = {i: leaf for i, leaf in enumerate(leaves) if leaf.dtype == np.float64 and leaf.size}
 
         def outputs(varied: dict[int, Any]) -> list[Any]:
-            result = function(structure.unflatten([varied.get(i, leaf) for i, leaf in enumerate(leaves)]))
+            result = function(jax.tree.unflatten(structure, [varied.get(i, leaf) for i, leaf in enumerate(leaves)]))
             return [out for out in jax.tree.leaves(result) if jnp.issubdtype(jnp.result_type(out), jnp.floating)]
 
         def pulled_back(varied: dict[int, Any]) -> dict[int, Any]:

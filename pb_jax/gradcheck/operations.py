@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from pb_jax import ops
@@ -16,12 +17,12 @@ def cases() -> dict[str, Case]:
     """By name: a function, and the keyword arguments to differentiate it by."""
     rng = np.random.default_rng(0)
 
-    def normal(*shape: int) -> np.ndarray:
+    def normal(*shape: int) -> Any:
         return rng.standard_normal(shape)
 
     table = np.array([rng.permutation(_M)[:_K] for _ in range(_N)])
     table[::3, -2:] = table[-1] = _M  # some neighbours missing, and a padded row
-    valid, mask, labels = table < _M, np.arange(_N) < _N - 4, rng.integers(-1, _C, _N)
+    valid, mask, labels = jnp.array(table < _M), jnp.arange(_N) < _N - 4, jnp.array(rng.integers(-1, _C, _N))
     values, offsets, directions = normal(_M, _C), normal(_N, _K, 3), normal(_N, 3)
     kernel, boundary = ops.kernel_points(1.6), rng.random(_N)
     return {
@@ -70,7 +71,10 @@ def cases() -> dict[str, Case]:
             lambda logits: losses.semantic_loss(logits, labels, mask, (1, 2, 3)),
             {"logits": normal(_N, _C)},
         ),
-        "boundary_loss": (lambda logits: losses.boundary_loss(logits, boundary > 0.5, mask), {"logits": normal(_N, 2)}),
+        "boundary_loss": (
+            lambda logits: losses.boundary_loss(logits, jnp.array(boundary > 0.5), mask),
+            {"logits": normal(_N, 2)},
+        ),
         "direction_loss": (
             lambda directions: losses.direction_loss(directions, offsets[:, 0], mask),
             {"directions": directions},

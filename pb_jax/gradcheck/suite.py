@@ -55,7 +55,7 @@ def small_batch(settings: Settings, seed: int = 0, padding: int | np.ndarray = 8
         levels = connected_levels(recipe_of(settings).sample(points.astype(np.float32)), settings, anchors=True)
         features = rng.standard_normal((len(points), feature_count(given(settings.data.features))), np.float32)
         crops.append(Batch(levels, features, targets))
-    return pack([crops], (sum(crop.sizes for crop in crops) + padding).tolist())
+    return pack([crops], (crops[0].sizes + crops[1].sizes + padding).tolist())
 
 
 def bad_layers(checks: Sequence[GradientCheck]) -> dict[str, str]:
@@ -72,7 +72,7 @@ def _loss(settings: Settings, constants: dict, batch: Batch) -> Callable[..., ja
 
     def loss(params: Any, lambda1: float, lambda2: float, constants: dict, batch: Batch) -> jax.Array:
         rngs = {"dropout": jax.random.key(0)}
-        outputs = build_model(settings).apply(constants | {"params": params}, batch, train=True, rngs=rngs)
+        outputs: Any = build_model(settings).apply(constants | {"params": params}, batch, train=True, rngs=rngs)
         return total_loss(
             outputs, given(batch.targets), batch.levels[0].mask, settings.loss.beta, lambda1, lambda2
         ).total

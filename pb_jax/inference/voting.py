@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from pb_jax.data.batch import Batch, pack
 from pb_jax.data.scene import Scene
 from pb_jax.inference.covering import Covering, Piece
 from pb_jax.models.build import Variables, build_model
-from pb_jax.models.streams import PushTheBoundary, boundary_probability
+from pb_jax.models.streams import Outputs, PushTheBoundary, boundary_probability
 from pb_jax.runtime import ordered_map
 
 _OPEN_PACKS = 4
@@ -36,7 +36,7 @@ class CellPrediction(NamedTuple):
 @functools.partial(jax.jit, static_argnames="model")
 def predict_step(variables: Variables, batch: Batch, model: PushTheBoundary) -> Array:
     """[B, N, classes + 4]: class probabilities, boundary probability and direction, or zeros for those."""
-    semantic, boundary, direction = model.apply(variables, batch)
+    semantic, boundary, direction = cast(Outputs, model.apply(variables, batch))
     zeros = jnp.zeros((*semantic.shape[:2], 3), semantic.dtype)
     boundary = zeros[..., :1] if boundary is None else boundary_probability(boundary)[..., None]
     return jnp.concatenate(
