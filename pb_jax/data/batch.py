@@ -69,7 +69,8 @@ def pack(packs: Sequence[Sequence[Batch]], capacities: Sequence[int]) -> Batch:
                     own[...] = values
                 else:
                     offset, stop = edges[c : c + 2, into].tolist()
-                    own[...] = np.where(values < stop - offset, values + offset, fill)
+                    np.add(values, offset, out=own)
+                    np.putmask(own, values >= stop - offset, fill)
         return result
 
     def packed_level(level: int) -> Level:

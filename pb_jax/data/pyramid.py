@@ -11,7 +11,7 @@ from pb_jax.data.batch import Level
 from pb_jax.geometry.farthest import farthest_points
 from pb_jax.geometry.grid import barycentres
 from pb_jax.geometry.knn import KDTree
-from pb_jax.geometry.radius import radius_neighbors
+from pb_jax.geometry.radius import FIRST, NEAREST, NEAREST_IN_ORDER, radius_neighbors
 
 CONVOLUTION_RADIUS = 2.5  # in cells of the level's grid
 
@@ -50,19 +50,19 @@ class GridRecipe:
         """To the nearest multiple of 8, which suits vector units."""
         widths = []
         for level, crops in enumerate(zip(*pyramids, strict=True)):
-            counts = [radius_neighbors(points, points, self._radius(level), 1, True)[1] for points in crops]
+            counts = [radius_neighbors(points, points, self._radius(level), 1, NEAREST)[1] for points in crops]
             widths.append(8 * max(round(np.quantile(np.concatenate(counts), whole) / 8), 1))
         return tuple(widths)
 
     def connect(self, points: list[np.ndarray], level: int, widths: Sequence[int]) -> dict[str, np.ndarray]:
-        def search(into: int, width: int) -> np.ndarray:
-            return radius_neighbors(points[level], points[into], self._radius(into), width, True)[0]
+        def search(into: int, width: int, keep: int = NEAREST) -> np.ndarray:
+            return radius_neighbors(points[level], points[into], self._radius(into), width, keep)[0]
 
         tables = {"neighbors": search(level, widths[level])}
         if level > 0:
             tables["down"] = search(level - 1, widths[level - 1])
         if level < self.levels - 1:
-            tables["up"] = search(level + 1, self.up_width)
+            tables["up"] = search(level + 1, self.up_width, NEAREST_IN_ORDER)
         return tables
 
 
@@ -86,7 +86,7 @@ class FarthestRecipe:
         tables = {}
         if level > 0:
             ball = self.grid * 2**level
-            tables["down"] = radius_neighbors(points[level], points[level - 1], ball, widths[level - 1], False)[0]
+            tables["down"] = radius_neighbors(points[level], points[level - 1], ball, widths[level - 1], FIRST)[0]
         if level < self.levels - 1:
             tables["up"] = KDTree(points[level + 1]).query(points[level], self.up_width)
         return tables

@@ -4,7 +4,11 @@ import numpy as np
 
 from pb_jax.geometry.jit import inlined, kernel
 
+NEAREST, NEAREST_IN_ORDER, FIRST = range(3)
+
 _MAX_CELLS = 64  # per axis; a larger extent gets larger cells, so a stray point costs no memory
+_BLOCK = 32
+_LAST = 2**31 - 1
 
 
 @inlined
@@ -14,13 +18,13 @@ def _cell(value: float, low: float, inverse: float, cells: int) -> int:
 
 @kernel
 def radius_neighbors(
-    queries: np.ndarray, sources: np.ndarray, radius: float, width: int, nearest: bool = True
+    queries: np.ndarray, sources: np.ndarray, radius: float, width: int, keep: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `width` sources within `radius` of each query [N, width], and how many there were in all [N].
 
-    Rows hold the nearest, nearest first, or with `nearest` off those of lowest index, as a ball query does.
+    `keep` is NEAREST, NEAREST_IN_ORDER or, for a ball query, FIRST: those of lowest index.
     """
-    count = len(sources)
+    count, nearest = len(sources), keep != FIRST
     low, inverse, shape = np.empty(3), np.empty(3), np.empty(3, np.int64)
     for axis in range(3):
         least, most = np.inf, -np.inf
@@ -47,10 +51,11 @@ def radius_neighbors(
         ordered[0, slot], ordered[1, slot], ordered[2, slot] = sources[j, 0], sources[j, 1], sources[j, 2]
         index[slot] = j
 
-    table = np.full((len(queries), width), count, np.int32)
+    table = np.empty((len(queries), width), np.int32)
     totals = np.empty(len(queries), np.int32)
-    keys, found = np.empty(count + 1, np.float32), np.empty(count + 1, np.int32)
-    best = np.empty(width + 1, np.float32)
+    keys, found = np.empty(count + _BLOCK, np.float32), np.empty(count + _BLOCK, np.int32)
+    ranked = keys.view(np.int32) if nearest else found  # non-negative floats order as their bits do
+    row = np.full(count + width, count, np.int32)
     limit = np.float32(radius * radius)
     for i in range(len(queries)):
         x, y, z = queries[i, 0], queries[i, 1], queries[i, 2]
@@ -66,15 +71,42 @@ def radius_neighbors(
                     keys[total], found[total] = squared, index[slot]
                     total += np.uint64(squared <= limit)  # no branch to mispredict
         totals[i] = total
-        kept = 0
+        if total <= width and keep != NEAREST_IN_ORDER:
+            for slot in range(np.uint64(width)):
+                table[i, slot] = found[min(slot, total)] if slot < total else count
+            continue
+        if total > 2 * width:
+            total = _thinned(keys, found, total, width, limit if nearest else count, nearest)
+        # Counting the smaller keys of each candidate takes vector instructions and no branch, unlike a sort.
+        blocks = (np.int64(total) + _BLOCK - 1) // _BLOCK
+        for slot in range(_BLOCK):
+            ranked[total + np.uint64(slot)] = _LAST
         for candidate in range(total):
-            key = keys[candidate] if nearest else np.float32(found[candidate])
-            if kept == width and key >= best[width - 1]:
-                continue
-            at = min(kept, width - 1)
-            while at > 0 and best[at - 1] > key:
-                best[at], table[i, at] = best[at - 1], table[i, at - 1]
-                at -= 1
-            best[at], table[i, at] = key, found[candidate]
-            kept = min(kept + 1, width)
+            key, rank = ranked[candidate], np.int32(0)
+            for block in range(blocks):
+                for slot in range(_BLOCK):
+                    rank = np.int32(rank + (ranked[np.uint64(block * _BLOCK + slot)] < key))
+            at = np.uint64(rank)
+            while row[at] != count:  # equal keys take the places that follow
+                at += np.uint64(1)
+            row[at] = found[candidate]
+        for slot in range(np.uint64(width)):
+            table[i, slot] = row[slot]
+        for slot in range(total):
+            row[slot] = count
     return table, totals
+
+
+@inlined
+def _thinned(keys: np.ndarray, found: np.ndarray, total: np.uint64, width: int, most: float, nearest: bool) -> np.uint64:
+    """Drops candidates that cannot be among the first `width`, guessing that keys are even up to `most`."""
+    cut, below = most * 1.5 * width / total, 0
+    for slot in range(total):
+        below += (keys[slot] if nearest else found[slot]) <= cut
+    if below < width:
+        return total
+    kept = np.uint64(0)
+    for slot in range(total):
+        keys[kept], found[kept] = keys[slot], found[slot]
+        kept += np.uint64((keys[slot] if nearest else found[slot]) <= cut)
+    return kept

@@ -49,8 +49,15 @@ def _one_point_batch(settings: Settings) -> Batch:
 
 
 def initial_variables(model: nn.Module, settings: Settings) -> Variables:
-    shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), _one_point_batch(settings))
-    return dict(model.lazy_init(jax.random.key(settings.train.seed), shapes))
+    """The pass is only traced, and the weights are drawn as it goes, so that next to nothing is compiled."""
+    variables: Variables = {}
+
+    def trace(batch: Batch) -> None:
+        with jax.ensure_compile_time_eval():
+            variables.update(model.init(jax.random.key(settings.train.seed), batch, train=True))
+
+    jax.eval_shape(trace, _one_point_batch(settings))
+    return jax.device_put(variables)
 
 
 def count_parameters(settings: Settings) -> int:

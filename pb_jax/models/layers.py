@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import flax.linen as nn
 import jax
@@ -17,10 +17,10 @@ M = TypeVar("M", bound=nn.Module)
 NORM_RATE = 0.1  # the weight of one batch in the running statistics
 
 
-def uniform(fan_in: int) -> Callable[..., Array]:
+def uniform(fan_in: int) -> Callable[..., Any]:
     """Uniform within ±1/√fan_in: PyTorch's default, for which the published learning rates were tuned."""
 
-    def init(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array:
+    def init(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array | np.ndarray:
         def draw(seed: Array) -> np.ndarray:
             values = np.random.default_rng(np.asarray(seed)).random(shape, np.float32)
             return ((2 * values - 1) / math.sqrt(fan_in)).astype(dtype)
@@ -28,7 +28,7 @@ def uniform(fan_in: int) -> Callable[..., Array]:
         # In NumPy, because compiling a generator for each shape takes longer than a short training run.
         seed = jax.random.key_data(key)
         if not isinstance(seed, jax.core.Tracer):
-            return jax.device_put(draw(seed))
+            return draw(seed)
         return jax.pure_callback(draw, jax.ShapeDtypeStruct(shape, dtype), seed, vmap_method="sequential")
 
     return init
@@ -70,12 +70,11 @@ class MaskedBatchNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Array, mask: Array, train: bool) -> Array:
         shape = x.shape[-1:]
-        scale, bias = (
-            self.param("scale", nn.initializers.ones, shape),
-            self.param("bias", nn.initializers.zeros, shape),
-        )
-        mean = self.variable("batch_stats", "mean", jnp.zeros, shape, jnp.float32)
-        variance = self.variable("batch_stats", "variance", jnp.ones, shape, jnp.float32)
+        # NumPy arrays, because JAX would compile a program to fill each shape.
+        ones, zeros = np.ones(shape, np.float32), np.zeros(shape, np.float32)
+        scale, bias = self.param("scale", lambda _: ones), self.param("bias", lambda _: zeros)
+        mean = self.variable("batch_stats", "mean", lambda: zeros)
+        variance = self.variable("batch_stats", "variance", lambda: ones)
         if not train:
             gain = scale * jax.lax.rsqrt(variance.value + NORM_EPSILON)
             gain, shift = (jnp.broadcast_to(v, x.shape) for v in (gain, bias - mean.value * gain))
@@ -83,8 +82,8 @@ class MaskedBatchNorm(nn.Module):
         y, batch_mean, batch_variance = masked_normalize(x, mask, scale, bias)
         if self.is_mutable_collection("batch_stats") and not self.is_initializing():
             rate = NORM_RATE * mask.any()
-            mean.value += rate * (batch_mean - mean.value)
-            variance.value += rate * (batch_variance - variance.value)
+            mean.value = mean.value + rate * (batch_mean - mean.value)
+            variance.value = variance.value + rate * (batch_variance - variance.value)
         return y
 
 

@@ -50,13 +50,23 @@ class Encoder(nn.Module):
         return skips
 
 
+def _drop_half(x: Array, key: Array) -> Array:
+    """Dropout at 0.5, from one random bit per value where `nn.Dropout` draws 32."""
+    channels = x.shape[-1]
+    words = jax.random.bits(key, (*x.shape[:-1], -(-channels // 32), 1), jnp.uint32)
+    bits = words >> jnp.arange(32, dtype=jnp.uint32)[None, None, None] & 1
+    return jnp.where(bits.reshape(*x.shape[:-1], -1)[..., :channels], 2 * x, 0)
+
+
 class Head(nn.Module):
     outputs: int
 
     @nn.compact
     def __call__(self, x: Array, mask: Array, train: bool) -> Array:
         x = nn.relu(Unary(x.shape[-1], use_bias=True, name="hidden")(x, mask, train))
-        return Linear(self.outputs, use_bias=True, name="output")(nn.Dropout(0.5, deterministic=not train)(x))
+        if train:
+            x = _drop_half(x, self.make_rng("dropout"))
+        return Linear(self.outputs, use_bias=True, name="output")(x)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 from pb_jax.geometry.farthest import farthest_points
 from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means
 from pb_jax.geometry.knn import KDTree
-from pb_jax.geometry.radius import radius_neighbors
+from pb_jax.geometry.radius import FIRST, NEAREST, NEAREST_IN_ORDER, radius_neighbors
 
 
 def cloud(seed):
@@ -39,12 +39,14 @@ def test_threads_change_nothing():
 def test_radius_search_matches_brute_force(seed):
     sources, queries = cloud(seed).astype(np.float32), cloud(seed + 5 + seed % 2).astype(np.float32)
     within = cdist(queries, sources) <= 0.7
-    table, totals = radius_neighbors(queries, sources, 0.7, 6, True)
+    table, totals = radius_neighbors(queries, sources, 0.7, 6, NEAREST_IN_ORDER)
     expected, _ = cKDTree(sources).query(queries, 6, distance_upper_bound=0.7)
     np.testing.assert_allclose(distances(queries, sources, table), expected, rtol=1e-5)
+    unordered, _ = radius_neighbors(queries, sources, 0.7, 6, NEAREST)
+    np.testing.assert_array_equal(np.sort(unordered), np.sort(table))
     np.testing.assert_array_equal(totals, within.sum(axis=1))
-    for row, inside in zip(radius_neighbors(queries, sources, 0.7, 6, False)[0], within, strict=True):
-        assert row[row < len(sources)].tolist() == np.flatnonzero(inside)[:6].tolist()
+    for row, inside in zip(radius_neighbors(queries, sources, 0.7, 6, FIRST)[0], within, strict=True):
+        assert sorted(row[row < len(sources)]) == np.flatnonzero(inside)[:6].tolist()
 
 
 def test_farthest_points_match_the_definition():
