@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from pb_jax.datasets.s3dis_text import parse_line
 from pb_jax.errors import InputError
+from pb_jax.geometry.knn import KDTree
 
 _SAMPLES_PER_ROOM = 200  # on average
 _MIN_MIXED = 20  # samples; fewer could be chance
@@ -39,13 +39,13 @@ def _overlapping_room(rooms: Mapping[str, Sequence[Path]]) -> str:
     try:
         # One stride for the area gives neighbouring rooms the same density of samples.
         stride = max(256, sum(path.stat().st_size for _, path in floors) // (_SAMPLES_PER_ROOM * len(rooms)))
-        samples = [(room, row[:2]) for room, path in floors for row in _sample(path, stride) if row]
+        samples = [(room, [*row[:2], 0.0]) for room, path in floors for row in _sample(path, stride) if row]
     except OSError as error:
         raise InputError(f"{error.filename}: {error.strerror}") from error
     if len(samples) < _MIN_MIXED:
         return ""
-    owner, xy = map(np.array, zip(*samples, strict=True))  # [S] room names, [S, 2] metres
-    _, nearest = KDTree(xy).query(xy, 2)
+    owner, flat = map(np.array, zip(*samples, strict=True))  # [S] room names, [S, 3] metres, at z = 0
+    nearest = KDTree(flat).query(flat, 2)
     mixed = (owner[nearest] != owner[:, None]).any(axis=1)
     for room in rooms:
         own = mixed[owner == room]

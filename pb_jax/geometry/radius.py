@@ -98,7 +98,9 @@ def radius_neighbors(
 
 
 @inlined
-def _thinned(keys: np.ndarray, found: np.ndarray, total: np.uint64, width: int, most: float, nearest: bool) -> np.uint64:
+def _thinned(
+    keys: np.ndarray, found: np.ndarray, total: np.uint64, width: int, most: float, nearest: bool
+) -> np.uint64:
     """Drops candidates that cannot be among the first `width`, guessing that keys are even up to `most`."""
     cut, below = most * 1.5 * width / total, 0
     for slot in range(total):
