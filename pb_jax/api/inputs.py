@@ -115,6 +115,13 @@ def split_holdout(scenes: Sequence[Scene], settings: Settings) -> tuple[list[Sce
     return [s for s in scenes if s.group not in holdout], [s for s in scenes if s.group in holdout]
 
 
+def split_for_training(scenes: Sequence[Scene], settings: Settings) -> tuple[list[Scene], list[Scene]]:
+    training, held_out = split_holdout(scenes, settings)
+    if not training:
+        raise InputError(f"no labelled cloud is left to train on; data.holdout is {settings.data.holdout}")
+    return training, held_out
+
+
 def report_classes(title: str, scenes: Sequence[Scene], classes: ClassTable) -> dict[int, int]:
     """Says how many points each class has, and returns the counts of the ignored codes."""
     per_class, ignored = classes.split(sum((Counter(scene.code_counts) for scene in scenes), Counter()))

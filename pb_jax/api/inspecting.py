@@ -30,7 +30,8 @@ def inspect(target: Item, overrides: Mapping[str, Any] | None = None) -> dict[st
         folder = RunFolder(path)
         return _model(folder.settings()) | {"checkpoints": folder.steps()}
     found = Inputs.of(target)
-    for prepared in found.prepared:
+    if found.prepared:
+        (prepared,) = found.prepared
         scenes = prepared.scenes
         return {
             "points": sum(scene.points for scene in scenes),

@@ -58,7 +58,7 @@ def prepare(
         inputs.report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))
     Prepared(folder, settings, scenes).save()
     if batches:
-        training, _ = inputs.split_holdout(labelled, settings)
+        training, _ = inputs.split_for_training(labelled, settings)
         write_batches(folder / "batches", training, calibrate(settings, training), batches)
     say(f"Wrote {folder}")
     return folder

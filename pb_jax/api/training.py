@@ -65,7 +65,7 @@ def train(
 
     settings = inputs.derived_from_clouds(settings, own.sources, held.sources)
     with inputs.scratch_folder() as scratch:
-        training, validation = inputs.split_holdout(own.scenes(settings, scratch), settings)
+        training, validation = inputs.split_for_training(own.scenes(settings, scratch), settings)
         validation += held.scenes(settings, scratch)
         training = _without(validation, training)
         table = ClassTable.parse(given(settings.data.classes))

@@ -12,6 +12,7 @@ from pb_jax.data.crops import Crop, assemble, cut, fit
 from pb_jax.data.scene import Scene
 from pb_jax.errors import InputError
 from pb_jax.geometry.grid import assign_cells
+from pb_jax.io.cloud import spans
 
 _CENTRE_SPACING = 0.2  # between candidate centres, in crop radii
 _CENTRE_NOISE = 0.1  # in crop radii
@@ -25,7 +26,7 @@ class Centres:
     def __init__(self, scenes: Sequence[Scene], radius: float, balance: float) -> None:
         found = []  # rows of (scene, cell, label)
         for number, scene in enumerate(scenes):
-            for rows in scene.cell_chunks():
+            for rows in spans(len(scene)):
                 labels = scene.cells["label"][rows]
                 coarse, _ = assign_cells(np.array(scene.cells["point"][rows]), radius * _CENTRE_SPACING)
                 _, first = np.unique((coarse.astype(np.int64) << 16) + labels + 1, return_index=True)

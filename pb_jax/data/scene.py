@@ -9,7 +9,7 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.geometry.jit import kernel
-from pb_jax.io.cloud import CHUNK_POINTS
+from pb_jax.io.cloud import spans
 
 FORMAT = 1
 BLOCK_CELLS = 16  # cells are stored by vertical block, this many cells wide
@@ -82,15 +82,12 @@ class Scene:
     def intensity_quartiles(self) -> np.ndarray:
         return np.quantile(self.field(self.sample, "intensity"), [0.25, 0.5, 0.75])
 
-    def cell_chunks(self) -> Iterator[slice]:
-        return (slice(start, start + CHUNK_POINTS) for start in range(0, len(self), CHUNK_POINTS))
-
     def raw(self, rows: slice) -> np.ndarray:
         """The cell and the class index of the raw points at `rows`."""
         return np.array(load_array(self.folder / "raw.npy")[rows])
 
     def raw_chunks(self) -> Iterator[np.ndarray]:
-        return (self.raw(slice(start, start + CHUNK_POINTS)) for start in range(0, self.points, CHUNK_POINTS))
+        return (self.raw(rows) for rows in spans(self.points))
 
     def within(self, centre: np.ndarray, radius: float, shape: str) -> tuple[np.ndarray, np.ndarray]:
         """The cells [n] in a sphere, cylinder or square column, and their squared distances over radius²."""

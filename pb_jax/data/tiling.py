@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pb_jax.geometry.grid import assign_cells
-from pb_jax.io.cloud import CHUNK_POINTS
+from pb_jax.io.cloud import spans
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ def tiles(
         return
 
     def chunks() -> Iterator[np.ndarray]:
-        for start in range(0, total, CHUNK_POINTS):
-            yield np.fromfile(spill, dtype, CHUNK_POINTS, offset=start * dtype.itemsize)
+        for rows in spans(total):
+            yield np.fromfile(spill, dtype, rows.stop - rows.start, offset=rows.start * dtype.itemsize)
 
     occupied: np.ndarray = np.empty((0, 2), np.int64)
     counts: np.ndarray = np.empty(0)

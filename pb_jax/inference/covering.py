@@ -15,6 +15,7 @@ from pb_jax.data.batch import Batch
 from pb_jax.data.crops import Crop, assemble, cut, fit
 from pb_jax.data.scene import Scene
 from pb_jax.geometry.grid import assign_cells
+from pb_jax.io.cloud import spans
 
 # The side of a core in crop radii. Round crops reach 1.25 times as far as their core's corners, and
 # columns overlap by half, as in PointNet++'s sliding test.
@@ -55,7 +56,7 @@ class Covering:
 
     def cores(self) -> np.ndarray:
         """Lattice coordinates [cores, 3] of every core that holds a cell."""
-        found = [assign_cells(self._lattice(rows), 1.0)[1].copy() for rows in self.scene.cell_chunks()]
+        found = [assign_cells(self._lattice(rows), 1.0)[1].copy() for rows in spans(len(self.scene))]
         return np.unique(np.vstack(found), axis=0)
 
     def pieces(self, core: np.ndarray) -> list[Piece]:

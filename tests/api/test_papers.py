@@ -70,7 +70,11 @@ def test_s3dis_from_download_to_area_5(command, monkeypatch, tmp_path, form, nam
     assert pooled["points"] == sum(map(len, rooms.values())) and pooled["protocol"]["split"] == ["Area_1", "Area_5"]
     assert pooled["oa"] == pytest.approx(100 * confusion.trace() / confusion.sum(), abs=1e-3)
     assert "more than one" in command("pool", tmp_path / "5.json", tmp_path / "5.json")[2]
-    for change, cause in (("data.grid=0.1", "prepared with other settings"), ("data.holdout=Area_7", "Area_7")):
+    for change, cause in (
+        ("data.grid=0.1", "prepared with other settings"),
+        ("data.holdout=Area_7", "Area_7"),
+        ("data.holdout=Area_1,Area_5", "left to train on"),
+    ):
         assert cause in command("train", prepared, "--out", tmp_path / "no", *options, "--set", change)[2]
 
 
