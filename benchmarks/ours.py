@@ -9,7 +9,7 @@ from workloads import Workload
 
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.pyramid import connected_levels, recipe_of
-from pb_jax.runtime import setup_jax
+from pb_jax.runtime import release_abandoned_memory, setup_jax
 
 
 def _product_flops(jaxpr: Any) -> int:
@@ -35,14 +35,13 @@ def jobs(workload: Workload, platform: str) -> Jobs:
     settings, host = workload
     state, batch, model = initial_state(settings), jax.device_put(host), build_model(settings)
     finest = host.levels[0]
-    crops = [finest.mask[0] & (finest.crop[0] == crop) for crop in range(finest.crop.max() + 1)]
+    masks = [finest.mask[0] & (finest.crop[0] == crop) for crop in range(finest.crop.max() + 1)]
+    crops = [(finest.points[0, rows], host.features[0, rows]) for rows in masks]
 
     def build() -> None:
-        pyramids = [recipe_of(settings).sample(finest.points[0, rows]) for rows in crops]
+        pyramids = [recipe_of(settings).sample(points) for points, _ in crops]
         levels = [connected_levels(pyramid, settings, anchors=False) for pyramid in pyramids]
-        pack(
-            [[Batch(own, host.features[0, rows]) for own, rows in zip(levels, crops, strict=True)]], host.sizes.tolist()
-        )
+        pack([[Batch(own, features) for own, (_, features) in zip(levels, crops, strict=True)]], host.sizes.tolist())
 
     def group() -> None:
         if settings.model.backbone == "pointnet2":  # the authors sample and group inside the network
@@ -52,10 +51,12 @@ def jobs(workload: Workload, platform: str) -> Jobs:
         nonlocal state
         group()
         state, _ = jax.block_until_ready(train_step(state, batch, Moment.at(settings, 0, 0), settings))
+        release_abandoned_memory()
 
     def forward() -> None:
         group()
         predict_step(state.variables, batch._replace(targets=None), model).block_until_ready()
+        release_abandoned_memory()
 
     def floor() -> float:
         """Seconds for the forward pass's matrix products alone, at the rate of one large product."""

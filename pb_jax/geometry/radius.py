@@ -53,7 +53,7 @@ def radius_neighbors(
 
     table = np.empty((len(queries), width), np.int32)
     totals = np.empty(len(queries), np.int32)
-    keys, found = np.empty(count + _BLOCK, np.float32), np.empty(count + _BLOCK, np.int32)
+    keys, found = np.empty(count + _BLOCK, np.float32), np.empty(count + width + _BLOCK, np.int32)
     ranked = keys.view(np.int32) if nearest else found  # non-negative floats order as their bits do
     row = np.full(count + width, count, np.int32)
     limit = np.float32(radius * radius)
@@ -73,10 +73,10 @@ def radius_neighbors(
         totals[i] = total
         if total <= width and keep != NEAREST_IN_ORDER:
             for slot in range(np.uint64(width)):
-                table[i, slot] = found[min(slot, total)] if slot < total else count
+                table[i, slot] = found[slot] if slot < total else count
             continue
         if total > 2 * width:
-            total = _thinned(keys, found, total, width, limit if nearest else count, nearest)
+            total = _thinned(keys, found, total, width, float(limit) if nearest else count, nearest)
         # Counting the smaller keys of each candidate takes vector instructions and no branch, unlike a sort.
         blocks = (np.int64(total) + _BLOCK - 1) // _BLOCK
         for slot in range(_BLOCK):

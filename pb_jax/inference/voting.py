@@ -19,7 +19,7 @@ from pb_jax.data.scene import Scene
 from pb_jax.inference.covering import Covering, Piece
 from pb_jax.models.build import Variables, build_model
 from pb_jax.models.streams import Outputs, PushTheBoundary, boundary_probability
-from pb_jax.runtime import ordered_map
+from pb_jax.runtime import ordered_map, release_abandoned_memory
 
 _OPEN_PACKS = 4
 
@@ -73,6 +73,7 @@ def _answers(pieces: Iterable[Piece], variables: Variables, settings: Settings) 
             group += [[]] * (width - len(group))
             batch = pack([[piece.inputs for piece in one] for one in group], capacities)
             running.append((group, predict_step(variables, devices.split(batch, local=True), model)))
+            release_abandoned_memory()
         if len(running) > 1 or not group:
             finished, result = running.popleft()
             for one, rows in zip(finished, np.asarray(result), strict=True):

@@ -76,7 +76,7 @@ class MaskedBatchNorm(nn.Module):
         mean = self.variable("batch_stats", "mean", lambda: zeros)
         variance = self.variable("batch_stats", "variance", lambda: ones)
         if not train:
-            gain = scale * jax.lax.rsqrt(variance.value + NORM_EPSILON)
+            gain = jax.lax.rsqrt(variance.value + NORM_EPSILON) * scale
             gain, shift = (jnp.broadcast_to(v, x.shape) for v in (gain, bias - mean.value * gain))
             return jnp.where(mask[..., None], x * gain + shift, 0).astype(x.dtype)
         y, batch_mean, batch_variance = masked_normalize(x, mask, scale, bias)

@@ -25,7 +25,7 @@ from pb_jax.inference.covering import Covering
 from pb_jax.inference.voting import predict_scene
 from pb_jax.models.build import Variables
 from pb_jax.runs import RunFolder
-from pb_jax.runtime import Team, ordered_map
+from pb_jax.runtime import Team, ordered_map, release_abandoned_memory
 from pb_jax.training.clock import Clock
 from pb_jax.training.losses import Losses
 from pb_jax.training.optimizer import learning_rate
@@ -179,6 +179,7 @@ def fit(
             with log.waiting():
                 batch = next(batches)
             state, losses = train_step(state, batch, moment, settings, turn)
+            release_abandoned_memory()
             log.add(clock.step + 1, losses)
             stop = _advance(clock, interrupted.is_set())
             save = stop or clock.progress == 1 or clock.step % train.checkpoint_every == 0
