@@ -26,6 +26,7 @@ from pb_jax.runtime import setup_jax
 from pb_jax.training.loop import fit
 
 _DEFAULT_STEPS = 3000
+_FEW_STEPS = 50
 
 
 def train(
@@ -80,6 +81,8 @@ def train(
             fit(folder, settings, batch_at, validation, turn=stored, started=started)
     run = folder.load()
     say(f"Saved {folder.path} at step {run.step}")
+    if run.step < min(_FEW_STEPS, settings.train.steps or _FEW_STEPS):
+        say("That is too few steps to learn: the minutes went on preparing and compiling. Train again with more")
     return run
 
 

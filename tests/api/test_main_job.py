@@ -128,6 +128,7 @@ def test_codes_become_classes_and_validation_files_stay_out_of_training(home, tm
     data = [home / "train", home / "val.laz", "--val", home / "val.laz"]
     status, _, messages = command("train", *data, "--out", tmp_path / "run", "--minutes", 0.01, *sets)
     assert status == 0 and "Device: cpu" in messages and "Training data: 2 cloud(s)" in messages
+    assert "too few steps" in messages
     found = json.loads(command("inspect", tmp_path / "run", "--json")[1])
     assert found["settings"]["data"]["classes"] == ["2=2", "3=3", "5=5", "6=6", "9=9"]
     params = pb_jax.load(tmp_path / "run").variables["params"]
