@@ -16,6 +16,10 @@ CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}
 TINY = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
 
 
+def sets(changes):
+    return [part for key, value in changes.items() for part in ("--set", f"{key}={value}")]
+
+
 def reference(name):
     return dict(np.load(ROOT / "tests" / "reference" / f"{name}.npz"))
 

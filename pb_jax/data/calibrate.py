@@ -20,11 +20,16 @@ def starting_radius(grid: float) -> float:
     return round(_RADIUS_CELLS * grid, 9)
 
 
+def default_r(grid: float) -> float:
+    """Guided propagation's r: the paper's 0.125 m at a 5 cm grid."""
+    return round(2.5 * grid, 9)
+
+
 def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
     """Fills in every setting that depends on prepared scenes. The result does not depend on the seed."""
     grid = given(settings.data.grid)
     settings = settings.filled(
-        {"data.scaling": field_scaling(given(settings.data.features), scenes), "model.r": round(2.5 * grid, 9)}
+        {"data.scaling": field_scaling(given(settings.data.features), scenes), "model.r": default_r(grid)}
     )
     settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
     if settings.crop.resample:

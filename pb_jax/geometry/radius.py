@@ -7,8 +7,8 @@ from pb_jax.geometry.jit import inlined, kernel
 NEAREST, NEAREST_IN_ORDER, FIRST = range(3)
 
 _MAX_CELLS = 64  # per axis; a larger extent gets larger cells, so a stray point costs no memory
-_BLOCK = 32
-_LAST = 2**31 - 1
+_BLOCK = 32  # a loop of this fixed length compiles to vector instructions
+_LAST = 2**31 - 1  # a key that is smaller than no other, to fill up the last block
 
 
 @inlined

@@ -9,6 +9,7 @@ import numpy as np
 
 from pb_jax.config import Settings, given
 from pb_jax.data.batch import Batch, pack
+from pb_jax.data.calibrate import default_r
 from pb_jax.data.features import feature_count
 from pb_jax.data.pyramid import connected_levels
 from pb_jax.models.backbone import Backbone
@@ -29,7 +30,7 @@ def build_model(settings: Settings) -> PushTheBoundary:
     return PushTheBoundary(
         backbone,
         len(given(settings.data.classes)),
-        model.r or 2.5 * grid,
+        model.r or default_r(grid),
         model.alpha,
         model.k,
         model.boundary,

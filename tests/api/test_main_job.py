@@ -17,7 +17,7 @@ import pb_jax
 from pb_jax import InputError, PointCloud
 from pb_jax.training import loop
 from pb_jax.training.step import train_step
-from tests.helpers import CLASSES, TINY, village
+from tests.helpers import CLASSES, TINY, sets, village
 
 STEPS = 150
 
@@ -124,9 +124,8 @@ def test_a_run_folder_is_never_overwritten(home):
 
 
 def test_codes_become_classes_and_validation_files_stay_out_of_training(home, tmp_path, command):
-    sets = [part for key, value in TINY.items() for part in ("--set", f"{key}={value}")]
     data = [home / "train", home / "val.laz", "--val", home / "val.laz"]
-    status, _, messages = command("train", *data, "--out", tmp_path / "run", "--minutes", 0.01, *sets)
+    status, _, messages = command("train", *data, "--out", tmp_path / "run", "--minutes", 0.01, *sets(TINY))
     assert status == 0 and "Device: cpu" in messages and "Training data: 2 cloud(s)" in messages
     assert "too few steps" in messages
     found = json.loads(command("inspect", tmp_path / "run", "--json")[1])

@@ -10,16 +10,12 @@ import pytest
 
 import pb_jax
 from pb_jax.data import sampling
-from tests.helpers import ROOT, TINY
+from tests.helpers import ROOT, TINY, sets
 from tests.layouts import write_s3dis, write_sensaturban
 
 
 def config(name):
     return ROOT / "configs" / f"{name}.py"
-
-
-def sets(changes):
-    return [part for key, value in changes.items() for part in ("--set", f"{key}={value}")]
 
 
 def data_prep(monkeypatch, script, *arguments):

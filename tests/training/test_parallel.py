@@ -11,10 +11,8 @@ import numpy as np
 import pytest
 
 import pb_jax
-from tests.helpers import ROOT, TINY, village
+from tests.helpers import ROOT, TINY, sets, village
 from tests.training.parallel_probe import result
-
-SETS = [part for key, value in TINY.items() for part in ("--set", f"{key}={value}")]
 
 
 def free_address():
@@ -63,7 +61,7 @@ def test_four_devices_give_the_one_device_loss_and_gradients(tmp_path, on_one_de
 def test_two_processes_prepare_train_and_predict(tmp_path):
     for seed in range(2):
         pb_jax.write_cloud(tmp_path / f"tiles/{seed}.laz", village(seed))
-    two_commands("prepare", tmp_path / "tiles", "--out", tmp_path / "prepared", *SETS)
+    two_commands("prepare", tmp_path / "tiles", "--out", tmp_path / "prepared", *sets(TINY))
     training = ["train", tmp_path / "prepared", "--val", tmp_path / "prepared", "--steps", 20, "--minutes", 60]
     assert "2 × cpu" in two_commands(*training, "--out", tmp_path / "two")[0]
     (log,) = run_together([["pb_jax", *training, "--out", tmp_path / "one"]], 2, JAX_LOG_COMPILES="1")
