@@ -8,7 +8,8 @@ from pb_jax.api import inputs
 from pb_jax.config import Settings, given
 from pb_jax.data.batch import Batch
 from pb_jax.data.calibrate import calibrate
-from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.centres import Centres
+from pb_jax.data.sampling import training_batch
 from pb_jax.datasets import s3dis, synthetic
 
 ROOT = Path(__file__).resolve().parents[1]

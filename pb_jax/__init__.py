@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from pb_jax.api.predicting import load as load
     from pb_jax.api.predicting import predict as predict
     from pb_jax.api.predicting import predict_files as predict_files
-    from pb_jax.api.predicting import submit as submit
     from pb_jax.api.preparing import prepare as prepare
+    from pb_jax.api.submitting import submit as submit
     from pb_jax.api.training import train as train
     from pb_jax.config import default_config as default_config
     from pb_jax.config import load_config as load_config
@@ -33,8 +33,9 @@ _EXPORTS = {
     "api.demo": ["demo"],
     "api.evaluating": ["evaluate", "pool"],
     "api.inspecting": ["inspect"],
-    "api.predicting": ["Prediction", "load", "predict", "predict_files", "submit"],
+    "api.predicting": ["Prediction", "load", "predict", "predict_files"],
     "api.preparing": ["prepare"],
+    "api.submitting": ["submit"],
     "api.training": ["train"],
     "config": ["default_config", "load_config"],
     "devices": ["connect"],

@@ -45,6 +45,7 @@ class DataSettings(_Section):
     boundary_on: Literal["grid", "raw"] = "grid"
     zero_boundary_direction: bool = False
     holdout: Annotated[tuple[str, ...], _Listed] | None = None  # groups of a prepared data set that validate
+    score_absent: bool = False  # a class that the truth lacks counts in mIoU as zero, as on SemanticKITTI
 
 
 class CropSettings(_Section):

@@ -1,4 +1,4 @@
-"""`predict` and `submit`: labels for every raw point, in the input's order."""
+"""`predict`: labels for every raw point, in the input's order."""
 
 import functools
 import os
@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pb_jax.api import inputs
-from pb_jax.api.inputs import Data, Inputs, Item, PathLike
+from pb_jax.api.inputs import Inputs, Item, PathLike
 from pb_jax.console import progress_bar, say
 from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.data.scene import Scene
-from pb_jax.data.store import UNLABELLED_GROUP
-from pb_jax.datasets import sensaturban
 from pb_jax.devices import memory_advice
 from pb_jax.errors import InputError
 from pb_jax.inference.voting import CellPrediction, predict_scene
@@ -117,24 +115,3 @@ def _targets(paths: Sequence[Path], out: Path) -> list[Path]:
     if clash := next((target for target in targets if target.resolve() in taken), None):
         raise InputError(f"{clash}: is one of the inputs, which are never overwritten; choose another --out")
     return targets
-
-
-def submit(run: Run | PathLike, data: Data, out: PathLike, *, votes: int = 1) -> Path:
-    """Writes the SensatUrban submission zip for the test blocks of the prepared folder `data`."""
-    run, scenes = load(run), []
-    if Path(out).suffix.lower() != ".zip":
-        raise InputError(f"{out}: a submission is a .zip file")
-    for prepared in Inputs.of(data).prepared:
-        prepared.check_serves(run.settings)
-        scenes += [scene for scene in prepared.scenes if scene.group == UNLABELLED_GROUP]
-    if not scenes:
-        raise InputError(f"{data}: holds no test blocks; name a folder made by data_prep/sensaturban.py")
-    inputs.usable(scenes, run.settings)
-
-    def chunks(scene: Scene) -> Iterator[np.ndarray]:
-        codes = run.classes.written_codes[predicted_cells(run, scene, votes).labels]
-        return (codes[raw["cell"]] for raw in scene.raw_chunks())
-
-    sensaturban.write_submission(Path(out), ((scene.name, chunks(scene)) for scene in scenes))
-    say(f"Wrote {out}")
-    return Path(out)

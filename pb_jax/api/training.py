@@ -16,8 +16,9 @@ from pb_jax.console import say
 from pb_jax.data import stored_batches
 from pb_jax.data.batch import Batch
 from pb_jax.data.calibrate import calibrate
+from pb_jax.data.centres import Centres
 from pb_jax.data.classes import ClassTable
-from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.sampling import training_batch
 from pb_jax.data.scene import Scene
 from pb_jax.errors import InputError
 from pb_jax.models.build import count_parameters

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from pb_jax.config import Settings, given
+from pb_jax.data.centres import Centres
 from pb_jax.data.features import field_scaling
 from pb_jax.data.pyramid import recipe_of
-from pb_jax.data.sampling import Centres, draw_crop
+from pb_jax.data.sampling import draw_crop
 from pb_jax.data.scene import Scene
 
 _RADIUS_CELLS = 32  # the default crop radius on a single surface, such as open ground

@@ -11,7 +11,8 @@ import numpy as np
 from pb_jax.config import Settings, given
 from pb_jax.console import say, tracked
 from pb_jax.data.batch import Batch, Level, Targets
-from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.centres import Centres
+from pb_jax.data.sampling import training_batch
 from pb_jax.data.scene import Scene, load_array, read_versioned
 from pb_jax.data.store import write_json
 from pb_jax.errors import InputError

@@ -5,8 +5,9 @@ import pytest
 from pb_jax.data import stored_batches
 from pb_jax.data.augment import random_matrix
 from pb_jax.data.batch import pack, table_targets
+from pb_jax.data.centres import Centres
 from pb_jax.data.crops import assemble, cut, fit
-from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.sampling import training_batch
 from pb_jax.errors import InputError
 from pb_jax.io import PointCloud
 from tests.helpers import calibrated_village, scene_of, village_settings

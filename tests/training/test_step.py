@@ -4,7 +4,8 @@ import pytest
 
 from pb_jax import load_config
 from pb_jax.config import TrainSettings, from_config
-from pb_jax.data.sampling import Centres, training_batch
+from pb_jax.data.centres import Centres
+from pb_jax.data.sampling import training_batch
 from pb_jax.data.stored_batches import StoredBatches, write_batches
 from pb_jax.training import clock
 from pb_jax.training.augment import drop_features, turn_crops
