@@ -3,8 +3,8 @@
 from pb_jax.io.atomic import atomic_path
 from pb_jax.io.checks import checked
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
-from pb_jax.io.reading import array_source, file_source, find_clouds, read_cloud
-from pb_jax.io.writing import check_writable, write_cloud, write_labelled
+from pb_jax.io.reading import array_source, file_source, find_clouds, header_bounds, read_cloud
+from pb_jax.io.writing import check_writable, labelled_name, write_cloud, write_labelled
 
 __all__ = [
     "COLOUR",
@@ -17,6 +17,8 @@ __all__ = [
     "checked",
     "file_source",
     "find_clouds",
+    "header_bounds",
+    "labelled_name",
     "read_cloud",
     "write_cloud",
     "write_labelled",

@@ -9,7 +9,6 @@ from pb_jax.errors import InputError
 from pb_jax.io.cloud import COLOUR, LABEL
 
 AXES = ("x", "y", "z")
-FieldsOf = Callable[[slice], Mapping[str, np.ndarray]]
 
 # Spelt without underscores, so that ReturnNumber, return_number and "Return Number" are one entry.
 _SPELLINGS = {
@@ -26,7 +25,7 @@ def _plain(stored: str) -> str:
     return re.sub(r"\s+", "_", stored.strip().lower()).removeprefix("scalar_") or "unnamed"
 
 
-def _canonical(stored: str) -> str:
+def canonical(stored: str) -> str:
     return _ALIASES.get(_plain(stored).replace("_", ""), _plain(stored))
 
 
@@ -38,8 +37,8 @@ def canonical_names(stored: Iterable[str], taken: Collection[str] = ()) -> list[
     """
     stored = list(stored)
     names: dict[int, str] = {}
-    for index in sorted(range(len(stored)), key=lambda i: stored[i] != _canonical(stored[i])):
-        name, fallback = _canonical(stored[index]), _plain(stored[index])
+    for index in sorted(range(len(stored)), key=lambda i: stored[i] != canonical(stored[i])):
+        name, fallback = canonical(stored[index]), _plain(stored[index])
         while name in taken or name in names.values():
             name = fallback = f"extra_{fallback}"
         names[index] = name
@@ -48,19 +47,12 @@ def canonical_names(stored: Iterable[str], taken: Collection[str] = ()) -> list[
 
 def require_one_label(name: str, stored: Iterable[str]) -> None:
     # Data sets disagree: beside `class`, `label` is as often an instance number as a prediction.
-    candidates = [field for field in stored if _canonical(field) == LABEL]
+    candidates = [field for field in stored if canonical(field) == LABEL]
     if len(candidates) > 1:
         raise InputError(
             f"{name}: {' and '.join(map(repr, candidates))} could each hold the class codes; "
             f"rename those that do not, for example to 'other_{_plain(candidates[-1])}'"
         )
-
-
-def prediction_name(name: str, foreign: Collection[str]) -> str:
-    """Where a predicted field goes: never over one of the `foreign` fields, which no prediction wrote."""
-    while name in foreign:
-        name = f"predicted_{name}"
-    return name
 
 
 class LazyFields(Mapping[str, np.ndarray]):

@@ -22,11 +22,17 @@ def count_points(stream: BinaryIO) -> int:
     return read_layout(stream).count
 
 
+def bounds(stream: BinaryIO) -> np.ndarray | None:
+    stated = entries(read_layout(stream).header)["bounds"].T[::-1].copy()
+    # Writers that do not track the extent leave zeros, or a minimum above the maximum.
+    return stated if np.isfinite(stated).all() and stated.any() and (stated[0] <= stated[1]).all() else None
+
+
 def read(stream: BinaryIO) -> Iterator[PointCloud]:
     layout = read_layout(stream)
     head, decoders = entries(layout.header), field_decoders(layout)
     for _, raw in raw_points(stream, layout):
-        xyz = _column(raw, 0, np.dtype("3<i4")) * head["scale"]
+        xyz = column(raw, 0, np.dtype("3<i4")) * head["scale"]
         xyz += head["offset"]
         yield PointCloud(xyz, LazyFields({name: partial(decode, raw) for name, decode in decoders.items()}))
 
@@ -70,10 +76,10 @@ def _decompressor(stream: BinaryIO, layout: Layout) -> lazrs.ParLasZipDecompress
 
 def standard_part(raw: np.ndarray, point_format: laspy.PointFormat) -> laspy.PackedPointRecord:
     """A view of the standard dimensions, through which they can be read and set."""
-    return laspy.PackedPointRecord(_column(raw, 0, point_format.dtype()), point_format)
+    return laspy.PackedPointRecord(column(raw, 0, point_format.dtype()), point_format)
 
 
-def _column(raw: np.ndarray, offset: int, dtype: np.dtype) -> np.ndarray:
+def column(raw: np.ndarray, offset: int, dtype: np.dtype) -> np.ndarray:
     return np.ndarray(len(raw), dtype, raw.data, offset, (raw.shape[1],))
 
 
@@ -100,7 +106,7 @@ def _dimensions(point_format: laspy.PointFormat) -> dict[str, laspy.DimensionInf
 
 def _extra(offset: int, extra: ExtraBytesStruct, index: int, raw: np.ndarray) -> np.ndarray:
     dtype = extra.dtype().base
-    values = _column(raw, offset + index * dtype.itemsize, dtype).copy()
+    values = column(raw, offset + index * dtype.itemsize, dtype).copy()
     if extra.scale is not None:
         values = values * np.float64(extra.scale[index])
     return values if extra.offset is None else values + np.float64(extra.offset[index])
@@ -167,5 +173,5 @@ def _new_header(target: Path, summary: Summary) -> tuple[laspy.LasHeader, dict[s
     return header, stored
 
 
-def _holds(dimension: laspy.DimensionInfo, column: Column) -> bool:
-    return dimension.kind == laspy.DimensionKind.FloatingPoint or column.fits(dimension.min, dimension.max)
+def _holds(dimension: laspy.DimensionInfo, field: Column) -> bool:
+    return dimension.kind == laspy.DimensionKind.FloatingPoint or field.fits(dimension.min, dimension.max)

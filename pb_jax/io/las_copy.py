@@ -11,8 +11,7 @@ from laspy.vlrs.known import ExtraBytesStruct
 
 from pb_jax.errors import InputError
 from pb_jax.io.cloud import LABEL
-from pb_jax.io.fields import FieldsOf, prediction_name
-from pb_jax.io.las import field_decoders, raw_points, standard_part
+from pb_jax.io.las import column, field_decoders, raw_points, standard_part
 from pb_jax.io.las_layout import (
     COMPRESSED,
     EXTRA_BYTES,
@@ -23,12 +22,13 @@ from pb_jax.io.las_layout import (
     entries,
     read_layout,
 )
+from pb_jax.io.prediction import Prediction
 from pb_jax.io.streams import copy_bytes, read_at
 
 _WITH_8_BIT_CLASSES = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}
 _GEOTIFF, _WKT = (b"LASF_Projection", 34735), (b"LASF_Projection", 2112)
 _WKT_BIT = 0x10  # of the global encoding
-_FLOAT32 = 9  # as an extra-bytes type
+_EXTRA_TYPES = {np.dtype(np.uint8): 1, np.dtype(np.int32): 6, np.dtype(np.float32): 9}
 _SCAN_ANGLE_STEP = 0.006  # degrees
 
 
@@ -36,7 +36,7 @@ def point_format_for(stream: BinaryIO, codes: Sequence[int]) -> laspy.PointForma
     """The file's own point format if it holds the codes, or else its LAS 1.4 counterpart."""
     layout = read_layout(stream)
     old = layout.point_format
-    if old.id not in _WITH_8_BIT_CLASSES or max(codes) <= 31:
+    if old.id not in _WITH_8_BIT_CLASSES or max(codes, default=0) <= 31:
         return old
     keys = {record.key for record in layout.vlrs + layout.evlrs}
     if _GEOTIFF in keys and _WKT not in keys:
@@ -60,18 +60,12 @@ def check_compressible(stream: BinaryIO) -> None:
             )
 
 
-def copy(
-    stream: BinaryIO,
-    out: BinaryIO,
-    compress: bool,
-    fields_of: FieldsOf,
-    extras: list[str],
-    codes: Sequence[int],
-) -> None:
-    layout, point_format = read_layout(stream), point_format_for(stream, codes)
-    offsets, added = _place(layout, extras)
+def copy(stream: BinaryIO, out: BinaryIO, compress: bool, prediction: Prediction) -> None:
+    layout = read_layout(stream)
+    point_format = point_format_for(stream, prediction.codes if prediction.field == LABEL else ())
+    places, slots, added = _place(layout, prediction)
     shift = point_format.size - layout.point_format.size
-    point_size = max([layout.point_size, *(offset + 4 for offset in offsets.values())]) + shift
+    point_size = max([layout.point_size, *(offset + dtype.itemsize for offset, dtype in slots.values())]) + shift
 
     # The COPC records index compressed chunks, which do not survive the copy.
     dropped = {LASZIP, (b"copc", 1), (b"copc", 1000), *([EXTRA_BYTES] if added else [])}
@@ -99,10 +93,13 @@ def copy(
 
     compressor = lazrs.ParLasZipCompressor(out, codec) if compress else None
     for rows, raw in raw_points(stream, layout):
-        raw, fields = _widened(raw, layout.point_format, point_format, point_size), fields_of(rows)
-        standard_part(raw, point_format)["classification"] = fields[LABEL].astype(np.uint8)
-        for name, offset in offsets.items():
-            raw[:, offset + shift : offset + shift + 4] = fields[name].astype("<f4")[:, None].view(np.uint8)
+        raw = _widened(raw, layout.point_format, point_format, point_size)
+        points = standard_part(raw, point_format)
+        fields = prediction.values(rows, {LABEL: np.asarray(points["classification"])}, places)
+        if LABEL in fields:
+            points["classification"] = fields[LABEL].astype(np.uint8)
+        for name, (offset, dtype) in slots.items():
+            column(raw, offset + shift, dtype.newbyteorder("<"))[:] = fields[name]
         (compressor.compress_many if compressor else out.write)(raw.reshape(-1).data)
     if compressor:
         compressor.done()
@@ -128,26 +125,31 @@ def _descriptor(name: str, data_type: int, options: int = 0) -> ExtraBytesStruct
     return extra
 
 
-def _place(layout: Layout, names: list[str]) -> tuple[dict[str, int], list[ExtraBytesStruct]]:
-    """Each predicted field's byte offset within the old point, and descriptors for the bytes it gains."""
+def _place(
+    layout: Layout, prediction: Prediction
+) -> tuple[dict[str, str], dict[str, tuple[int, np.dtype]], list[ExtraBytesStruct]]:
+    """The extras' names, each written field's offset in the old point and type, and descriptors for new bytes."""
     # A bare float32 is what an earlier prediction left. Scanners write a `confidence` of their own, too.
     earlier = {
         extra.name.decode(errors="replace"): offset
         for offset, extra in layout.extras
-        if extra.data_type == _FLOAT32 and not extra.options
+        if extra.data_type == _EXTRA_TYPES[np.dtype(np.float32)] and not extra.options
     }
-    foreign = field_decoders(layout).keys() - earlier.keys()
-    offsets, added = {}, list[ExtraBytesStruct]()
-    for name in names:
-        stored = prediction_name(name, foreign)
-        offsets[name] = earlier.get(stored, layout.point_size + 4 * len(added))
-        if stored not in earlier:
-            added.append(_descriptor(stored, _FLOAT32))
+    places = prediction.places(field_decoders(layout).keys() - earlier.keys())
+    types: dict[str, np.dtype] = {} if prediction.field == LABEL else {prediction.field: prediction.code_type}
+    types |= dict.fromkeys(places.values(), np.dtype(np.float32))
+    slots, added, end = {}, list[ExtraBytesStruct](), layout.point_size
+    for name, dtype in types.items():
+        slots[name] = earlier.get(name, end), dtype
+        if name not in earlier:
+            added.append(_descriptor(name, _EXTRA_TYPES[dtype]))
+            end += dtype.itemsize
     # Descriptors count from the first extra byte, so undescribed bytes need some. In pieces of seven,
     # because laspy reads a length of eight or more as flags.
     described = layout.point_format.size + sum(extra.dtype().itemsize for _, extra in layout.extras)
     gaps = range(described, layout.point_size, 7) if added else ()
-    return offsets, [_descriptor(f"undescribed_{at}", 0, min(7, layout.point_size - at)) for at in gaps] + added
+    fillers = [_descriptor(f"undescribed_{at}", 0, min(7, layout.point_size - at)) for at in gaps]
+    return places, slots, fillers + added
 
 
 def _upgrade_header(head: np.ndarray, count: int) -> None:

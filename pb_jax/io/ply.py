@@ -9,9 +9,10 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud
-from pb_jax.io.fields import AXES, FieldsOf, LazyFields, prediction_name
+from pb_jax.io.fields import AXES, LazyFields
 from pb_jax.io.ply_body import binary_vertices, parse_vertices, record_type, text_rows, vertex_bytes
 from pb_jax.io.ply_header import Header, property_line, read_header
+from pb_jax.io.prediction import Prediction
 from pb_jax.io.streams import copy_bytes, size_of
 from pb_jax.io.summary import Column, Summary
 
@@ -77,30 +78,26 @@ def _packed(columns: Mapping[str, np.ndarray], types: Mapping[str, np.dtype], or
     return records.view(np.uint8).data
 
 
-def copy(stream: BinaryIO, out: BinaryIO, fields_of: FieldsOf, extras: list[str], codes: Sequence[int]) -> None:
+def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
     """The file in its own encoding, with the prediction in place of or after the vertex properties."""
     header = read_header(stream)
     foreign = [name for name, each in header.properties.items() if (each.name, each.dtype) != (_stored(name), "f4")]
-    places = {LABEL: LABEL} | {name: prediction_name(name, foreign) for name in extras}
-    types = header.types | {LABEL: _label_type(header.types.get(LABEL), codes)}
-    types |= {places[name]: np.dtype(np.float32) for name in extras}
+    places = prediction.places(foreign)
+    types = header.types | {prediction.field: _label_type(header.types.get(prediction.field), prediction.codes)}
+    types |= dict.fromkeys(places.values(), np.dtype(np.float32))
     out.write(_changed_header(header, types))
-
-    def predicted(rows: slice) -> dict[str, np.ndarray]:
-        return {places[name]: values for name, values in fields_of(rows).items()}
-
     if header.order:
         start, stop = vertex_bytes(stream, header)
         copy_bytes(stream, out, header.size, start)
         for rows, records in binary_vertices(stream, header, start):
             columns = {name: records[name] for name in header.properties}
-            out.write(_packed(columns | predicted(rows), types, header.order))
+            out.write(_packed(columns | prediction.values(rows, columns, places), types, header.order))
         copy_bytes(stream, out, stop, size_of(stream))
     else:
         for element, rows, lines in text_rows(stream, header):
             if element is header.vertex:
-                parse_vertices(stream.name, header, rows, lines)  # for its refusals
-                out.writelines(_changed_lines(lines, list(types), predicted(rows)))
+                columns = parse_vertices(stream.name, header, rows, lines)
+                out.writelines(_changed_lines(lines, list(types), prediction.values(rows, columns, places)))
             else:
                 out.writelines(line + b"\n" for line in lines)
 
@@ -124,7 +121,7 @@ def _changed_header(header: Header, types: Mapping[str, np.dtype]) -> bytes:
 
 def _changed_lines(lines: list[bytes], names: list[str], fields: Mapping[str, np.ndarray]) -> Iterator[bytes]:
     """Edits the text, so that the other values keep their digits."""
-    changes = sorted((names.index(name), b"%d" if name == LABEL else b"%.9g", name) for name in fields)
+    changes = sorted((names.index(name), b"%.9g" if fields[name].dtype.kind == "f" else b"%d", name) for name in fields)
     for row, line in enumerate(lines):
         words = line.split()
         for index, form, name in changes:

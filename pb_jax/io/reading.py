@@ -1,7 +1,7 @@
 """Finds clouds, and turns files and arrays into sources."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -64,7 +64,14 @@ def check_header(path: Path) -> None:
         require_points(str(path), format_of(path).count_points(stream))
 
 
-def file_source(path: Path) -> Source:
+def header_bounds(path: Path) -> np.ndarray | None:
+    """The lowest and highest corner, [2, 3] metres, if the file's header states them. Reads no points."""
+    path = Path(path)
+    with open_input(path) as stream:
+        return las.bounds(stream) if format_of(path) is las else None
+
+
+def file_source(path: Path, columns: Sequence[str] | None = None) -> Source:
     """A LAS, LAZ or PLY file. Its header is checked now, and its points as they are read."""
     path = Path(path)
     check_header(path)
