@@ -13,13 +13,14 @@ from pb_jax.config import Settings, given
 from pb_jax.data.augment import random_matrix
 from pb_jax.data.batch import Batch
 from pb_jax.data.crops import Crop, assemble, cut, fit
-from pb_jax.data.scene import Scene
+from pb_jax.data.scene import COLUMN_CELLS, Scene
 from pb_jax.geometry.grid import assign_cells
-from pb_jax.io.cloud import spans
 
 # The side of a core in crop radii. Round crops reach 1.25 times as far as their core's corners, and
 # columns overlap by half, as in PointNet++'s sliding test.
 _PITCH = {"cylinder": 0.8 * 2 / np.sqrt(2), "sphere": 0.8 * 2 / np.sqrt(3), "column": 1.0}
+# In crop radii: the crops of cores this near a cloud vote on it, and they see this far into adjacent clouds.
+CORE_REACH, CONTEXT_REACH = 0.5, 2.25
 _MAX_CORE_SHARE = 0.6  # of a crop that had to shrink; with less context than that, the core is halved
 
 
@@ -28,6 +29,7 @@ class Piece(NamedTuple):
 
     inputs: Batch
     rows: np.ndarray  # [n] cells of the scene
+    input_rows: np.ndarray  # [n] the row of `inputs` that answers for each; several cells may share one
     weights: np.ndarray  # [n] above zero, highest at the centre
     matrix: np.ndarray  # [3, 3] the linear map that its points went through
 
@@ -43,31 +45,42 @@ class Covering:
     @classmethod
     def plan(cls, scene: Scene, settings: Settings, vote: int = 0) -> "Covering":
         pitch = np.full(3, _PITCH[settings.crop.shape] * given(settings.crop.radius))
-        start = -pitch * np.random.default_rng([settings.train.seed, vote]).random(3)
-        if vote == 0:  # divide the scene evenly, which leaves no slivers at its edges
-            span = scene.extent + scene.grid
-            start, pitch = np.full(3, -scene.grid / 2), span / np.ceil(span / pitch)
-        if settings.crop.shape != "sphere":
-            pitch[2] = np.inf
+        upright = settings.crop.shape != "sphere"
+        if upright:
+            pitch[2] = COLUMN_CELLS * scene.grid
+        shifted = -pitch * np.random.default_rng([settings.train.seed, vote]).random(3)
+        # An axis that is not shifted is divided evenly, which leaves no slivers at the scene's edges.
+        span, even = scene.extent + scene.grid, np.array([vote == 0, vote == 0, vote == 0 or upright])
+        start, pitch = np.where(even, -scene.grid / 2, shifted), np.where(even, span / np.ceil(span / pitch), pitch)
         return cls(scene, settings, vote, start, pitch)
 
-    def _lattice(self, rows: np.ndarray | slice) -> np.ndarray:
-        return np.floor((self.scene.cells["point"][rows] - self.start[None]) / self.pitch[None])
+    def _lattice(self, points: np.ndarray) -> np.ndarray:
+        return np.floor((points - self.start[None]) / self.pitch[None])
 
     def cores(self) -> np.ndarray:
-        """Lattice coordinates [cores, 3] of every core that holds a cell."""
-        found = [assign_cells(self._lattice(rows), 1.0)[1].copy() for rows in spans(len(self.scene))]
-        return np.unique(np.vstack(found), axis=0)
+        """Lattice coordinates [cores, 3] of the cores whose crops see the cloud itself, and not only its context.
+
+        They come row by row, so that neighbours in time are neighbours on disk. Those of stray cells come
+        last, where they change nothing for the others.
+        """
+        scene, reach = self.scene, CORE_REACH * given(self.settings.crop.radius) + self.scene.grid
+        near, far = [], []
+        for rows, cells in scene.cell_chunks():
+            bulk, strays = np.split(cells["point"], [max(len(scene) - scene.strays - rows.start, 0)])
+            near.append(assign_cells(self._lattice(bulk[scene.near_own(bulk, reach)]), 1.0)[1].copy())
+            far.append(assign_cells(self._lattice(strays), 1.0)[1].copy())
+        return np.vstack([np.unique(np.vstack(found), axis=0) for found in (near, far)])
 
     def pieces(self, core: np.ndarray) -> list[Piece]:
         """The crops that together hold every cell of one core."""
         crop = self.settings.crop
-        rng = np.random.default_rng([self.settings.train.seed, self.vote, *core.tolist()])
+        rng = np.random.default_rng([self.settings.train.seed, self.vote, *(core % 2**32).tolist()])
         matrix = random_matrix(rng, self.settings.augment) if self.vote else np.eye(3)
-        centre = self.start + (core + 0.5) * np.where(np.isinf(self.pitch), 0, self.pitch)
+        centre = self.start + (core + 0.5) * self.pitch
         rows, _ = self.scene.within(centre, given(crop.radius), crop.shape)
         if not crop.resample:
-            return list(self._around(rows[(self._lattice(rows) == core[None]).all(axis=1)], matrix))
+            inside = (self._lattice(self.scene.cells["point"][rows]) == core[None]).all(axis=1)
+            return list(self._around(rows[inside], matrix))
         # Random shares of the column, the last filled up with repeats, are what the network was trained on.
         size = min(given(crop.max_points), given(self.settings.batch.capacities)[0])
         shares = np.resize(rng.permutation(rows), (-(-len(rows) // size), size))
@@ -78,7 +91,8 @@ class Covering:
         return fit(crop, np.array(given(self.settings.batch.capacities)), self.settings)
 
     def _piece(self, crop: Crop, pyramid: list[np.ndarray], weights: np.ndarray) -> Piece:
-        return Piece(assemble(crop, pyramid, self.settings, labelled=False), crop.rows, weights, crop.matrix)
+        inputs = assemble(crop, pyramid, self.settings, labelled=False)
+        return Piece(inputs, crop.rows, np.arange(len(crop)), weights, crop.matrix)
 
     def _whole(self, rows: np.ndarray, centre: np.ndarray, matrix: np.ndarray) -> Iterator[Piece]:
         while len(rows):
@@ -95,7 +109,7 @@ class Covering:
         rank = squared - 2 * np.isin(rows, core)  # the core first
         crop, pyramid = self._fitted(cut(self.scene, rows, rank, centre, matrix))
         if len(crop) < len(rows) and len(core) > max(_MAX_CORE_SHARE * len(crop), 1):
-            sides = np.where(np.isinf(self.pitch), 0, high - low)
+            sides = (high - low)[: 3 if self.settings.crop.shape == "sphere" else 2]
             for half in np.array_split(core[np.argsort(points[:, sides.argmax()])], 2):
                 yield from self._around(half, matrix)
             return
