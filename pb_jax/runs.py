@@ -13,6 +13,7 @@ from orbax.checkpoint import v1 as ocp
 
 from pb_jax.config import Settings, from_config, given
 from pb_jax.data.classes import ClassTable
+from pb_jax.data.likeness import Profile
 from pb_jax.data.scene import read_versioned
 from pb_jax.data.store import write_json
 from pb_jax.devices import replicate
@@ -43,6 +44,7 @@ class Run:
     settings: Settings
     variables: Variables
     step: int
+    profile: Profile | None = None  # of the training data
 
     @property
     def classes(self) -> ClassTable:
@@ -80,7 +82,7 @@ class RunFolder:
             raise InputError(f"{self.path}: already exists and is not a run folder; choose another --out")
 
     @contextmanager
-    def writing(self, settings: Settings, scene_keys: Sequence[str]) -> Iterator[None]:
+    def writing(self, settings: Settings, scene_keys: Sequence[str], profile: Profile | None = None) -> Iterator[None]:
         """Starts the run, or reopens it if settings and training data are the same. One writer at a time."""
         if Team.rank > 0:
             yield
@@ -99,9 +101,8 @@ class RunFolder:
                     differences = "its training data differ"
                 if differences:
                     raise InputError(f"{self.path}: holds another run ({differences}); choose another --out")
-            write_json(
-                self.path / MANIFEST, {"format": FORMAT, "settings": settings.model_dump(), "scenes": scene_keys}
-            )
+            manifest = {"format": FORMAT, "settings": settings.model_dump(), "scenes": scene_keys, "profile": profile}
+            write_json(self.path / MANIFEST, manifest)
             self._forget_metrics_after(steps[-1] if steps else -1)
             yield
 
@@ -135,4 +136,5 @@ class RunFolder:
     def load(self) -> Run:
         settings = self.settings()
         variables = self.restore({"variables": None})["variables"]
-        return Run(self.path, settings, replicate(variables, local=True), self.steps()[-1])
+        profile = self._manifest().get("profile")
+        return Run(self.path, settings, replicate(variables, local=True), self.steps()[-1], profile)

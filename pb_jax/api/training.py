@@ -13,7 +13,7 @@ from pb_jax.api import inputs
 from pb_jax.api.inputs import Classes, Config, Data, Inputs, PathLike
 from pb_jax.config import Settings, given
 from pb_jax.console import say
-from pb_jax.data import stored_batches
+from pb_jax.data import likeness, stored_batches
 from pb_jax.data.batch import Batch
 from pb_jax.data.calibrate import calibrate
 from pb_jax.data.centres import Centres
@@ -78,7 +78,8 @@ def train(
         _describe(settings)
         batch_at, stored = _batch_source(own, training, settings)
         advice = "lower batch.crops (with batch.accumulate to make up for it), or set model.remat=True"
-        with folder.writing(settings, [scene.folder.name for scene in training]), devices.memory_advice(advice):
+        keys, profile = [scene.folder.name for scene in training], likeness.profile(training, settings.data)
+        with folder.writing(settings, keys, profile), devices.memory_advice(advice):
             fit(folder, settings, batch_at, validation, turn=stored, started=started)
     run = folder.load()
     say(f"Saved {folder.path} at step {run.step}")
