@@ -11,7 +11,11 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pb_jax.errors import InputError
-from pb_jax.runtime import Team, setup_jax
+from pb_jax.runtime import Team, cores, setup_jax
+
+# Tuning a Triton kernel for every matrix product triples a GPU's compile time, and cuBLAS is about as fast.
+COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+_WORKERS_PER_DEVICE = 16
 
 
 def connect(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
@@ -38,6 +42,13 @@ def describe() -> str:
         precision = jax.config.values["jax_default_matmul_precision"]
         text += f", matmul precision {precision or 'TF32 where the card has it'}"
     return text + f" in {Team.size} processes" * (Team.size > 1)
+
+
+def data_workers() -> int:
+    """How many processes should build batches. None for a CPU, which threads keep up with, or with few cores."""
+    if jax.default_backend() == "cpu" or cores() < 4:
+        return 0
+    return min(cores() - 1, _WORKERS_PER_DEVICE * jax.local_device_count())
 
 
 def _placed(tree: Any, spec: PartitionSpec, local: bool) -> Any:

@@ -56,7 +56,8 @@ class StoredBatches:
 
     def batch(self, indices: Sequence[int]) -> Batch:
         """The stored batches at `indices`, each a single pack, as the packs of one batch."""
-        own = {name: array[list(indices), 0] for name, array in self._arrays.items()}
+        chosen = indices[0] if len(indices) == 1 else (list(indices), 0)  # one needs no copy
+        own = {name: array[chosen] for name, array in self._arrays.items()}
         levels = [
             Level(*(own.get(f"level{number}_{name}") for name in Level._fields))
             for number in range(sum(name.endswith("_mask") for name in own))

@@ -13,7 +13,9 @@ from pb_jax.ops.masked import widened
 @jax.jit
 def gather(values: Array, table: Array) -> Array:
     """Rows of `values` [M, ...] at `table` [...], and zeros where there is no neighbour."""
-    return values.at[table].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    # By way of float32, so that the gradient is summed in it: a GPU scatters bfloat16 15 times as slowly.
+    wide = widened(values) if values.dtype == jnp.bfloat16 else values
+    return wide.at[table].get(mode="fill", fill_value=0, wrap_negative_indices=False).astype(values.dtype)
 
 
 def scatter_add(rows: int, table: Array, updates: Array) -> Array:
@@ -77,7 +79,8 @@ def _max_pool_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, 
     """Sends each gradient to the one row that won, instead of scattering K rows of mostly zeros."""
     values, winner = saved
     channel = jnp.arange(values.shape[1])[None]
-    return jnp.zeros_like(values).at[winner, channel].add(computed_once(grad), mode="drop"), None
+    sums = jnp.zeros_like(widened(values)).at[winner, channel].add(widened(computed_once(grad)), mode="drop")
+    return sums.astype(values.dtype), None
 
 
 _max_pool.defvjp(_max_pool_forward, _max_pool_backward)

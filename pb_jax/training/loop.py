@@ -1,6 +1,5 @@
 """The training loop: steps, logging, validation and checkpoints."""
 
-import itertools
 import math
 import signal
 import threading
@@ -25,8 +24,9 @@ from pb_jax.inference.covering import Covering
 from pb_jax.inference.voting import predict_scene
 from pb_jax.models.build import Variables
 from pb_jax.runs import RunFolder
-from pb_jax.runtime import Team, ordered_map, release_abandoned_memory
+from pb_jax.runtime import Team, release_abandoned_memory
 from pb_jax.training.clock import Clock
+from pb_jax.training.feed import batches_from
 from pb_jax.training.losses import Losses
 from pb_jax.training.optimizer import learning_rate
 from pb_jax.training.step import Moment, TrainState, initial_state, train_step
@@ -172,7 +172,7 @@ def fit(
     log, validated, score = LossLog(folder, settings), int(clock.progress * train.validations), ""
     if validation and train.validations == 1:
         clock.reserve += _FIRST_VALIDATION_SECONDS
-    batches = ordered_map(lambda step: devices.split(batch_at(step)), itertools.count(clock.step))
+    batches = batches_from(clock.step, batch_at, stored=turn)
     with closing(batches), _deferred_interrupt() as interrupted, progress_bar("Training") as show:
         while clock.progress < 1:
             moment = Moment.at(settings, clock.step, clock.progress)

@@ -10,6 +10,7 @@ from jax import Array
 
 from pb_jax.config import Settings, given
 from pb_jax.data.batch import Batch
+from pb_jax.devices import COMPILER_OPTIONS
 from pb_jax.models.build import Variables, build_model, initial_variables
 from pb_jax.models.layers import NORM_RATE
 from pb_jax.training.augment import drop_features, turn_crops
@@ -74,7 +75,9 @@ def accumulated(variables: Variables, batch: Batch, key: Array, settings: Settin
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), (stacked, jax.random.split(key, parts)))[0]
 
 
-@functools.partial(jax.jit, static_argnames=("settings", "turn"), donate_argnames="state")
+@functools.partial(
+    jax.jit, static_argnames=("settings", "turn"), donate_argnames="state", compiler_options=COMPILER_OPTIONS
+)
 def train_step(
     state: TrainState, batch: Batch, moment: Moment, settings: Settings, turn: bool = False
 ) -> tuple[TrainState, Losses]:
