@@ -2,12 +2,18 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from pb_jax.config import Settings, from_config
 from pb_jax.console import tracked
@@ -16,44 +22,166 @@ from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.data.scene import Scene, read_versioned
 from pb_jax.errors import InputError
 from pb_jax.io import Source, atomic_path
-from pb_jax.runtime import Team, cores, ordered_map
+from pb_jax.runtime import Team, cache_dir, cores, ordered_map
 
 FORMAT = 1
 MANIFEST = "prepared.json"
 UNLABELLED_GROUP = "test"
 # The settings that a prepared folder fixes. Features may be any that its fields allow.
 _FIXED = [f"data.{name}" for name in Preparation.__dataclass_fields__ if name != "fields"]
+_CACHE_GB = 20.0  # of cached scenes that nothing uses
 
 
 def scene_key(source: Source, preparation: Preparation) -> str:
     """From the input's content, not its dates, so that a changed file can never meet a stale scene."""
     digest = hashlib.sha256(repr((scene.FORMAT, preparation)).encode())
     for path in source.files:
+        # A data set's labels may lie in its file names. Any other file is the same cloud when renamed.
+        name = path.name if source.group else path.suffix.lower()
         with path.open("rb") as stream:
-            # A data set's labels may lie in its file names.
-            digest.update(ascii(path.name).encode() + hashlib.file_digest(stream, "sha256").digest())
+            digest.update(ascii(name).encode() + hashlib.file_digest(stream, "sha256").digest())
     for chunk in () if source.files else source.chunks():
         for name, values in {"xyz": chunk.xyz, **chunk.fields}.items():
-            digest.update(repr((name, values.dtype)).encode())
+            digest.update(repr((name, values.dtype, values.shape)).encode())
             digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()[:32]
 
 
+class _Claim:
+    """A process's own folder under `root`, for its unfinished work and the list of the scenes that it uses.
+
+    The system frees the folder's lock however the process ends, which is how others know it for a leftover.
+    """
+
+    def __init__(self, root: Path) -> None:
+        root.mkdir(parents=True, exist_ok=True)
+        self.root, self._threads = root, threading.Lock()
+        with self._alone():
+            self.folder = Path(tempfile.mkdtemp(prefix=".claim-", dir=root))
+            self.folder.chmod(root.stat().st_mode)  # whoever shares the root must be able to read the list
+            lock = FileLock(self.folder / "lock", thread_local=False)
+            lock.acquire()
+            self.release = weakref.finalize(self, self._remove, self.folder, lock)
+            leftovers = [folder for folder in root.glob(".claim-*") if self._is_abandoned(folder)]
+        for folder in leftovers:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """While no other claim under the root is made, extended or examined."""
+        with self._threads, FileLock(self.root / ".claims.lock"):
+            yield
+
+    @staticmethod
+    def _remove(folder: Path, lock: FileLock) -> None:
+        lock.release()
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _is_abandoned(self, folder: Path) -> bool:
+        with suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
+            return folder != self.folder
+        return False
+
+    def use(self, key: str) -> None:
+        """From now on, no process prunes this scene."""
+        with self._alone(), (self.folder / "keys").open("a") as stream:
+            stream.write(f"{key}\n")
+
+    def prune(self, limit: float) -> None:
+        """Deletes the scenes that no claim lists, longest unused first, until `limit` bytes of them are left."""
+        with self._alone():
+            used = set()
+            for folder in self.root.glob(".claim-*"):
+                with suppress(FileNotFoundError):
+                    used.update((folder / "keys").read_text().split())
+            for lock in self.root.glob("[!.]*.lock"):  # of scenes that were never finished
+                if lock.stem not in used:
+                    lock.unlink(missing_ok=True)
+            idle = [path.parent for path in self.root.glob("*/scene.json") if path.parent.name not in used]
+            for folder in sorted(idle, key=lambda folder: -folder.stat().st_mtime):
+                limit -= sum(path.stat().st_size for path in folder.iterdir())
+                if limit < 0:  # moved first, so that no half-deleted scene is ever found under its key
+                    with suppress(PermissionError):  # another user's
+                        folder.rename(self.folder / f"pruned-{folder.name}")
+        for folder in self.folder.glob("pruned-*"):
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+# Scenes open their files late, so each cached one keeps its claim alive.
+_CLAIMS = weakref.WeakKeyDictionary[Scene, _Claim]()
+
+
+@contextmanager
+def scratch_folder(root: Path) -> Iterator[Path]:
+    """An empty folder under `root` that goes at the end of the block or, after a kill, when the next one is made."""
+    claim = _Claim(root)
+    try:
+        (claim.folder / "scratch").mkdir()
+        yield claim.folder / "scratch"
+    finally:
+        claim.release()
+
+
+def _cache_limit() -> float:
+    """Bytes."""
+    text = os.environ.get("PB_JAX_CACHE_GB") or str(_CACHE_GB)
+    with suppress(ValueError):
+        if float(text) >= 0:
+            return float(text) * 1e9
+    raise InputError(f"PB_JAX_CACHE_GB must be a number of gigabytes, 0 or more, not {text!r}")
+
+
+def _stamps(source: Source) -> list[tuple[int, int, int]]:
+    return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, source.files)]
+
+
+def _provide(source: Source, preparation: Preparation, claim: _Claim) -> tuple[Path, bool]:
+    """The folder of the source's scene, and whether it had to be written."""
+    stamps, key = _stamps(source), scene_key(source, preparation)
+    folder, lock = claim.root / key, claim.root / f"{key}.lock"
+    claim.use(key)
+    if folder.exists():
+        with suppress(PermissionError):
+            os.utime(folder)  # pruning goes by this date
+        return folder, False
+    with FileLock(lock):
+        if written := not folder.exists():
+            write_scene(source, preparation, claim.folder / key, cores())
+            if _stamps(source) != stamps:  # the scene would hold other content than its key says
+                raise InputError(f"{source.name}: changed while it was being read; try again once it is complete")
+            (claim.folder / key).rename(folder)
+    with suppress(OSError):  # safe now: whoever still waits for it will find the scene
+        lock.unlink()
+    return folder, written
+
+
 def prepare_scenes(sources: Sequence[Source], preparation: Preparation, root: Path) -> list[Scene]:
-    """Opens each source's scene under `root`, preparing on all cores those that are not there yet."""
-    root.mkdir(parents=True, exist_ok=True)
+    """Opens each source's scene under `root`, preparing on all cores those that are not there yet.
+
+    In the cache, new scenes push out old ones, but never one that a living `Scene` of any process stands for.
+    """
+    if not sources:
+        return []
+    limit = _cache_limit() if root == cache_dir() / "scenes" else None
+    claim, grown = _Claim(root), threading.Event()
 
     def one(source: Source) -> Scene:
         own = replace(preparation, classes=None) if source.group == UNLABELLED_GROUP else preparation
-        folder = root / scene_key(source, own)
-        with FileLock(folder.with_suffix(".lock")):
-            if not folder.exists():
-                write_scene(source, own, folder, cores())
+        folder, written = _provide(source, own, claim)
+        if written:
+            grown.set()
         return Scene(folder, source.name, source.group)
 
     if Team.size > 1:  # each process does its share, and then finds the others' done or waits for their locks
         list(tracked("Preparing", ordered_map(one, Team.share(sources)), len(Team.share(sources))))
-    return list(tracked("Preparing", ordered_map(one, sources), len(sources)))
+    scenes = list(tracked("Preparing", ordered_map(one, sources), len(sources)))
+    if limit is None:
+        claim.release()
+        return scenes
+    _CLAIMS.update(dict.fromkeys(scenes, claim))
+    if grown.is_set():
+        claim.prune(limit)
+    return scenes
 
 
 @dataclass(frozen=True)
@@ -63,6 +191,7 @@ class Prepared:
     folder: Path
     settings: Settings
     scenes: list[Scene]
+    dataset: str | None = None  # the name of the data set that it holds, if any
 
     @staticmethod
     def is_at(path: Path) -> bool:
@@ -72,11 +201,12 @@ class Prepared:
     def open(cls, folder: Path) -> "Prepared":
         manifest = read_versioned(folder / MANIFEST, FORMAT)
         scenes = [Scene(folder / "scenes" / one["key"], one["name"], one["group"]) for one in manifest["scenes"]]
-        return cls(folder, from_config(manifest["settings"]), scenes)
+        return cls(folder, from_config(manifest["settings"]), scenes, manifest.get("dataset"))
 
     def save(self) -> None:
         scenes = [{"name": one.name, "group": one.group, "key": one.folder.name} for one in self.scenes]
-        write_json(self.folder / MANIFEST, {"format": FORMAT, "settings": self.settings.model_dump(), "scenes": scenes})
+        manifest = {"format": FORMAT, "dataset": self.dataset, "settings": self.settings.model_dump(), "scenes": scenes}
+        write_json(self.folder / MANIFEST, manifest)
 
     def check_serves(self, settings: Settings) -> None:
         if differences := self.settings.differences(settings, _FIXED):
