@@ -1,5 +1,6 @@
 """`prepare`: a folder of scenes, and optionally of batches, that training can use without the source files."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -45,8 +46,12 @@ def prepare(
         # Spheres reach across rooms, as in KPConv; PointNet++'s columns and inputs are per room.
         merge = settings.crop.shape != "column"
         sources = [source for root in roots for source in DATASETS[dataset].sources(Path(root), merge)]
+        if repeated := [name for name, count in Counter(one.name for one in sources).items() if count > 1]:
+            raise InputError(f"{', '.join(map(str, roots))}: {repeated[0]} is in more than one of these folders")
         named = inputs.requested_settings(None, DATASETS[dataset].CLASSES, None).data.classes
         settings = settings.filled({"data.classes": named, "data.holdout": DATASETS[dataset].HOLDOUT})
+        if getattr(DATASETS[dataset], "SCORE_ABSENT", False) and "data.score_absent" not in (overrides or {}):
+            settings = settings.updated({"data.score_absent": True})
     settings = inputs.derived_from_clouds(settings, [one for one in sources if one.group != UNLABELLED_GROUP])
 
     # Normals always, so that one folder serves runs with and without them.
@@ -56,7 +61,7 @@ def prepare(
         return folder
     if labelled:
         inputs.report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))
-    Prepared(folder, settings, scenes).save()
+    Prepared(folder, settings, scenes, dataset).save()
     if batches:
         training, _ = inputs.split_for_training(labelled, settings)
         write_batches(folder / "batches", training, calibrate(settings, training), batches)

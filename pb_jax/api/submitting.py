@@ -1,37 +1,69 @@
 """`submit`: the file that a data set's test server takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pb_jax.api import inputs
+from pb_jax.api.evaluating import predicted_scenes
 from pb_jax.api.inputs import Data, Inputs, PathLike
-from pb_jax.api.predicting import load, predicted_cells
+from pb_jax.api.predicting import load
 from pb_jax.console import say
+from pb_jax.data import mapped
+from pb_jax.data.classes import ClassTable
 from pb_jax.data.scene import Scene
-from pb_jax.data.store import UNLABELLED_GROUP
-from pb_jax.datasets import sensaturban
+from pb_jax.data.store import UNLABELLED_GROUP, Prepared
+from pb_jax.datasets import DATASETS
+from pb_jax.datasets.submission import Submission
 from pb_jax.errors import InputError
 from pb_jax.runs import Run
 
+_SUBMISSIONS = {name: module.SUBMISSION for name, module in DATASETS.items() if hasattr(module, "SUBMISSION")}
+
 
 def submit(run: Run | PathLike, data: Data, out: PathLike, *, votes: int = 1) -> Path:
-    """Writes the SensatUrban submission zip for the test blocks of the prepared folder `data`."""
-    run, scenes = load(run), []
-    if Path(out).suffix.lower() != ".zip":
-        raise InputError(f"{out}: a submission is a .zip file")
-    for prepared in Inputs.of(data).prepared:
+    """Writes the benchmark's zip for the test clouds of `data`, a prepared ScanNet, SemanticKITTI or SensatUrban."""
+    target, found = Path(out), Inputs.of(data)
+    if target.suffix != ".zip":
+        raise InputError(f"{out}: a submission's name must end in .zip")
+    if found.sources:
+        raise InputError(f"{found.sources[0].name}: is not prepared; name a folder made by a script in data_prep/")
+    submission, scenes = _test_set(found.prepared)
+    run = load(run)
+    for prepared in found.prepared:
         prepared.check_serves(run.settings)
-        scenes += [scene for scene in prepared.scenes if scene.group == UNLABELLED_GROUP]
-    if not scenes:
-        raise InputError(f"{data}: holds no test blocks; name a folder made by data_prep/sensaturban.py")
+    _check_classes(found.prepared[0].folder, run.classes, submission)
     inputs.usable(scenes, run.settings)
+    submission.warn_if_incomplete(target, [scene.name for scene in scenes])
 
-    def chunks(scene: Scene) -> Iterator[np.ndarray]:
-        codes = run.classes.written_codes[predicted_cells(run, scene, votes).labels]
-        return (codes[raw["cell"]] for raw in scene.raw_chunks())
+    def chunks(scene: Scene, labels: np.ndarray) -> Iterator[np.ndarray]:
+        return (run.classes.written_codes[mapped.gather(labels, raw["cell"])] for raw in scene.raw_chunks())
 
-    sensaturban.write_submission(Path(out), ((scene.name, chunks(scene)) for scene in scenes))
+    predicted = predicted_scenes(run, scenes, votes)
+    submission.write(target, ((scene.name, chunks(scene, cells.labels)) for scene, cells in predicted))
     say(f"Wrote {out}")
-    return Path(out)
+    return target
+
+
+def _test_set(folders: Sequence[Prepared]) -> tuple[Submission, list[Scene]]:
+    first = folders[0]
+    for prepared in folders:
+        if prepared.dataset not in _SUBMISSIONS:
+            raise InputError(
+                f"{prepared.folder}: holds {prepared.dataset or 'no named data set'}, "
+                f"but only {', '.join(_SUBMISSIONS)} take submissions"
+            )
+        if prepared.dataset != first.dataset:
+            raise InputError(f"{prepared.folder}: holds {prepared.dataset}, but {first.folder} holds {first.dataset}")
+    scenes = [scene for prepared in folders for scene in prepared.scenes if scene.group == UNLABELLED_GROUP]
+    if not scenes:
+        raise InputError(f"{first.folder}: holds no test clouds; download those, and prepare it again")
+    return _SUBMISSIONS[str(first.dataset)], scenes
+
+
+def _check_classes(folder: Path, classes: ClassTable, submission: Submission) -> None:
+    """Now, because a rare class might first be predicted after hours."""
+    for name, code in zip(classes.names, classes.written_codes.tolist(), strict=True):
+        if code not in submission.codes:
+            raise InputError(f"{folder}: its class {name!r} has the code {code}, which the benchmark does not take")

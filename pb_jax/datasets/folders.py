@@ -18,6 +18,14 @@ def entries(folder: Path) -> list[Path]:
     return sorted(paths, key=lambda path: path.name)
 
 
+def read_text(path: Path) -> str:
+    """Bytes that are not UTF-8 are replaced, which leaves it to the parser to say what it expected."""
+    try:
+        return path.read_text("utf-8-sig", "replace")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
 def find_release(root: Path, holds_data: Callable[[Path], object], expected: str) -> Path:
     """The one shallowest folder at or under `root` for which `holds_data` is true."""
     level = [root]

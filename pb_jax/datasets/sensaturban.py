@@ -2,8 +2,7 @@
 
 import logging
 import re
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from pb_jax.datasets.folders import entries, find_release
+from pb_jax.datasets.submission import Submission
 from pb_jax.errors import InputError
-from pb_jax.io import LABEL, PointCloud, Source, atomic_path, file_source, ply
+from pb_jax.io import LABEL, PointCloud, Source, file_source, ply
 from pb_jax.io.streams import open_input
 
 log = logging.getLogger(__name__)
@@ -53,32 +53,6 @@ def sources(root: Path, merge_rooms: bool) -> list[Source]:
     return list(found.values())
 
 
-def write_submission(path: Path, blocks: Iterable[tuple[str, Iterable[np.ndarray]]]) -> None:
-    """Writes the benchmark's zip from (block name, chunks [n] of class ids in the PLY's order)."""
-    written: list[str] = []
-    with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, chunks in blocks:
-            if not _BLOCK.fullmatch(name):
-                raise InputError(f"{path}: '{name}' is not a block name such as {TEST_BLOCKS[0]}")
-            if name in written:
-                raise InputError(f"{path}: {name} was given twice")
-            with archive.open(f"{name}.label", "w") as stream:
-                size = sum(stream.write(_label_bytes(f"{path}: {name}", ids)) for ids in chunks)
-            if not size:
-                raise InputError(f"{path}: {name} has no labels")
-            written.append(name)
-        if not written:
-            raise InputError(f"{path}: there are no blocks to submit")
-    if absent := [name for name in TEST_BLOCKS if name not in written]:
-        log.warning("%s: the benchmark also needs the test blocks %s", path, ", ".join(absent))
-
-
-def _label_bytes(where: str, ids: np.ndarray) -> bytes:
-    if ids.ndim != 1 or not np.isin(ids, np.arange(len(CLASSES))).all():
-        raise InputError(f"{where} needs one class id from 0 to {len(CLASSES) - 1} per point")
-    return ids.astype(np.uint8).tobytes()
-
-
 def _blocks(release: Path) -> list[Path]:
     folders = [folder for folder in (release / "train", release / "val", release / "test") if folder.is_dir()]
     paths = (path for folder in (release, *folders) for path in entries(folder))
@@ -96,3 +70,11 @@ def _unlabelled(source: Source) -> Iterator[PointCloud]:
     """The test labels are withheld, so a class column in a test block is a placeholder not to be scored."""
     for chunk in source.chunks():
         yield PointCloud(chunk.xyz, {name: values for name, values in chunk.fields.items() if name != LABEL})
+
+
+def _lacking(names: list[str]) -> str:
+    absent = [name for name in TEST_BLOCKS if name not in names]
+    return f"the test blocks {', '.join(absent)}" if absent else ""
+
+
+SUBMISSION = Submission(CLASSES, "{}.label".format, lambda codes: codes.astype(np.uint8).tobytes(), _lacking)

@@ -13,9 +13,9 @@ Array = Any
 
 class ClassScores(NamedTuple):
     oa: Array
-    miou: Array  # over the classes that occur in the truth
-    macc: Array
-    iou: Array  # [classes], NaN for a class that does not occur in the truth
+    miou: Array  # over the classes whose `iou` is a number
+    macc: Array  # over the classes that occur in the truth
+    iou: Array  # [classes]
 
 
 def ratio(part: Array, whole: Array) -> Array:
@@ -32,16 +32,18 @@ def confusion_matrix(truth: Array, predicted: Array, classes: int) -> Array:
     return counts[:bins].reshape(classes, classes)
 
 
-def class_scores(confusion: Array) -> ClassScores:
+def class_scores(confusion: Array, score_absent: bool = False) -> ClassScores:
+    """A class that the truth lacks has the IoU NaN, or with `score_absent` zero."""
     xp = confusion.__array_namespace__()
     hits, true = xp.diagonal(confusion), confusion.sum(axis=1)
     present = true > 0
-    iou = ratio(hits, xp.where(present, true + confusion.sum(axis=0) - hits, 0))
+    scored = xp.broadcast_to(present.any(), present.shape) if score_absent else present
+    iou = ratio(hits, xp.where(present, true + confusion.sum(axis=0) - hits, scored))
 
-    def mean(values: Array) -> Array:
-        return ratio(xp.where(present, values, 0).sum(), present.sum())
+    def mean(values: Array, over: Array) -> Array:
+        return ratio(xp.where(over, values, 0).sum(), over.sum())
 
-    return ClassScores(ratio(hits.sum(), true.sum()), mean(iou), mean(ratio(hits, true)), iou)
+    return ClassScores(ratio(hits.sum(), true.sum()), mean(iou, scored), mean(ratio(hits, true), present), iou)
 
 
 def near_other_label(own: Array, labels: Array, table: Array) -> Array:

@@ -1,18 +1,21 @@
 """Counts that are summed over scenes, and the report that is made of them."""
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from pb_jax.data import mapped
 from pb_jax.data.scene import Scene
 from pb_jax.evaluation import metrics
+from pb_jax.evaluation.tiles import scene_tiles
 from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means
 from pb_jax.geometry.knn import KDTree
 from pb_jax.runtime import cores
 
-BOUNDARY_RADIUS_CELLS = 2.5
+BOUNDARY_RADIUS_CELLS = 2.5  # well inside the block of context that a tile has around it
 _ROWS = 200_000
 
 Counts = dict[str, np.ndarray]
@@ -20,7 +23,10 @@ Counts = dict[str, np.ndarray]
 
 def raw_confusion(scene: Scene, labels: np.ndarray, classes: int) -> np.ndarray:
     """Each raw point takes the label [M] of its cell."""
-    parts = (metrics.confusion_matrix(raw["label"], labels[raw["cell"]], classes) for raw in scene.raw_chunks())
+    parts = (
+        metrics.confusion_matrix(raw["label"], mapped.gather(labels, raw["cell"]), classes)
+        for raw in scene.raw_chunks()
+    )
     return sum(parts, np.zeros((classes, classes), np.int64))
 
 
@@ -44,36 +50,53 @@ def scene_counts(
     classes: int,
     subsampled: bool,
 ) -> Counts:
-    """All counts for one scene, from the predictions for its cells."""
-    cells, counts = scene.cells, {"confusion": raw_confusion(scene, labels, classes)}
+    """All counts for one scene, from the predictions for its cells, which may be mapped. Memory follows a tile."""
+
+    def tile_counts(rows: np.ndarray, own: np.ndarray) -> Counts:
+        cells = mapped.gather(scene.cells, rows)
+        counts = {"near": _near_counts(cells, mapped.gather(labels, rows), own, scene.grid, classes, subsampled)}
+        cells, rows = cells[own], rows[own]
+        if boundary is not None:
+            truth = np.where(cells["label"] >= 0, cells["boundary"], -1)
+            counts["head"] = metrics.confusion_matrix(truth, mapped.gather(boundary, rows) > 0.5, 2)
+        if direction is not None:
+            defined = cells["direction"].any(axis=1)
+            error = metrics.angular_error(mapped.gather(direction, rows), cells["direction"])
+            subsets = defined, defined & cells["boundary"]
+            counts["angles"] = np.array([[error[part].sum(dtype=np.float64), part.sum()] for part in subsets])
+        return counts
+
+    on_cells = summed(tile_counts(rows, own) for rows, own in scene_tiles(scene))
+    return {"confusion": raw_confusion(scene, labels, classes)} | on_cells
+
+
+def _near_counts(
+    cells: np.ndarray, labels: np.ndarray, own: np.ndarray, grid: float, classes: int, subsampled: bool
+) -> np.ndarray:
+    """`metrics.boundary_counts` of the `own` [n] ones of `cells` [n]. The others serve only as neighbours."""
     points, truth = np.array(cells["point"]), np.array(cells["label"])
-    if boundary is not None:
-        counts["head"] = metrics.confusion_matrix(np.where(truth >= 0, cells["boundary"], -1), boundary > 0.5, 2)
-    if direction is not None:
-        defined = cells["direction"].any(axis=1)
-        error = metrics.angular_error(direction, cells["direction"])
-        subsets = defined, defined & cells["boundary"]
-        counts["angles"] = np.array([[error[own].sum(dtype=np.float64), own.sum()] for own in subsets])
     if not subsampled:  # the boundary metrics are defined on the grid
-        cell_of_point, coordinates = assign_cells(points, scene.grid)
+        cell_of_point, coordinates = assign_cells(points, grid)
         points = cell_means(points, cell_of_point, len(coordinates))
-        truth, labels = (cell_labels(own, cell_of_point, len(coordinates)) for own in (truth, labels))
-    near_true, near_predicted = near_boundaries(points, (truth, labels), BOUNDARY_RADIUS_CELLS * scene.grid)
-    counts["near"] = metrics.boundary_counts(truth, labels, near_true, near_predicted, classes)
-    return counts
+        truth, labels = (cell_labels(each, cell_of_point, len(coordinates)) for each in (truth, labels))
+        own = np.bincount(cell_of_point[own], minlength=len(coordinates)) > 0
+    near_true, near_predicted = near_boundaries(points, (truth, labels), BOUNDARY_RADIUS_CELLS * grid)
+    return metrics.boundary_counts(np.where(own, truth, -1), labels, near_true, near_predicted, classes)
 
 
-def summed(parts: Sequence[Mapping[str, Any]]) -> Counts:
-    return {name: np.sum([part[name] for part in parts], axis=0) for name in parts[0]}
+def summed(parts: Iterable[Mapping[str, Any]]) -> Counts:
+    """Holds one of `parts` at a time."""
+    arrays = ({name: np.asarray(values) for name, values in part.items()} for part in parts)
+    return functools.reduce(lambda total, part: {name: total[name] + part[name] for name in total}, arrays)
 
 
 def _number(value: Any, factor: float = 100) -> float | None:
     return None if math.isnan(value) else round(factor * float(value), 4)
 
 
-def class_report(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
+def class_report(confusion: np.ndarray, names: Sequence[str], score_absent: bool = False) -> dict[str, Any]:
     """Scores in percent; `None` where there is nothing to measure."""
-    scores = metrics.class_scores(confusion)
+    scores = metrics.class_scores(confusion, score_absent)
     return {
         "oa": _number(scores.oa),
         "miou": _number(scores.miou),
@@ -82,7 +105,7 @@ def class_report(confusion: np.ndarray, names: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def report(counts: Counts, names: Sequence[str], radius: float) -> dict[str, Any]:
+def report(counts: Counts, names: Sequence[str], radius: float, score_absent: bool) -> dict[str, Any]:
     """What `evaluate --json` prints. It keeps the counts, so that folds can be pooled."""
     near = dict(zip(("miou_boundary", "miou_inner", "b_iou"), metrics.boundary_scores(counts["near"]), strict=True))
     boundary = {"radius": radius} | {name: _number(value) for name, value in near.items()}
@@ -92,7 +115,8 @@ def report(counts: Counts, names: Sequence[str], radius: float) -> dict[str, Any
     if "angles" in counts:
         everywhere, on_boundary = metrics.ratio(*counts["angles"].T)
         boundary |= {"direction_error": _number(everywhere, 1), "direction_error_boundary": _number(on_boundary, 1)}
-    return class_report(counts["confusion"], names) | {
+    return class_report(counts["confusion"], names, score_absent) | {
+        "score_absent": score_absent,
         "points": int(counts["confusion"].sum()),
         "boundary": boundary,
         "confusion": counts["confusion"].tolist(),

@@ -25,6 +25,7 @@ def test_class_order_is_the_papers():
 
 @pytest.mark.parametrize(("form", "damaged"), [("aligned", "hallway_6"), ("unaligned", "office_19"), ("npy", None)])
 def test_every_form_is_read_exactly(tmp_path, caplog, form, damaged):
+    caplog.set_level("WARNING", "pb_jax")  # a command that ran earlier leaves it at INFO
     expected = write_s3dis(tmp_path / "release", form)
     (tmp_path / "__MACOSX" / "Area_1").mkdir(parents=True)
     found = s3dis.sources(tmp_path, merge_rooms=False)

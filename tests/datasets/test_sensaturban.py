@@ -54,7 +54,8 @@ def test_a_wrong_root_is_explained(tmp_path):
 def test_a_submission_is_a_flat_zip_of_bytes(tmp_path, caplog, count):
     names = sensaturban.TEST_BLOCKS[:count]
     path = tmp_path / "submission.zip"
-    sensaturban.write_submission(path, ((name, iter([np.array([12, 0]), np.array([3])])) for name in names))
+    sensaturban.SUBMISSION.warn_if_incomplete(path, list(names))
+    sensaturban.SUBMISSION.write(path, ((name, iter([np.array([12, 0]), np.array([3])])) for name in names))
     with zipfile.ZipFile(path) as archive:
         content = {name: archive.read(name) for name in archive.namelist()}
     assert content == {f"{name}.label": bytes([12, 0, 3]) for name in names}
@@ -64,16 +65,15 @@ def test_a_submission_is_a_flat_zip_of_bytes(tmp_path, caplog, count):
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ([], "no blocks"),
+        ([], "no clouds"),
         ([(BLOCK, [])], "no labels"),
-        ([(BLOCK, [np.array([13])])], "0 to 12"),
-        ([(BLOCK, [np.array([-1])])], "0 to 12"),
+        ([(BLOCK, [np.array([13])])], "out of 0, 1,"),
+        ([(BLOCK, [np.array([-1])])], "out of 0, 1,"),
         ([(BLOCK, [np.zeros((2, 13))])], "per point"),
         ([(BLOCK, [np.array([1])])] * 2, "twice"),
-        ([(f"test/{BLOCK}", [np.array([1])])], "not a block name"),
     ],
 )
 def test_a_bad_submission_leaves_nothing(tmp_path, given, cause):
     with pytest.raises(InputError, match=rf"submission\.zip.*{cause}"):
-        sensaturban.write_submission(tmp_path / "submission.zip", given)
+        sensaturban.SUBMISSION.write(tmp_path / "submission.zip", given)
     assert not list(tmp_path.iterdir())

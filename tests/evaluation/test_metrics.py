@@ -41,6 +41,13 @@ def test_ignored_points_and_absent_classes_count_nowhere():
     assert report == {"oa": 75, "miou": 83.3333, "macc": 83.3333, "iou": {"a": 66.6667, "b": 100, "c": None}}
 
 
+def test_an_absent_class_can_count_as_zero():
+    confusion = metrics.confusion_matrix(np.array([0, 0, 0, 1]), np.array([0, 0, 2, 1]), 4)
+    report = class_report(confusion, "abcd", score_absent=True)
+    assert report == {"oa": 75, "miou": 41.6667, "macc": 83.3333, "iou": {"a": 66.6667, "b": 100, "c": 0, "d": 0}}
+    assert class_report(0 * confusion, "abcd", score_absent=True)["miou"] is None
+
+
 def test_head_scores_and_angles():
     assert metrics.precision_recall_f(np.array([[90, 2], [6, 2]])) == pytest.approx((0.5, 0.25, 1 / 3))
     directions, targets = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 0]]), np.array([[1.0, 0, 0]] * 3)
