@@ -1,11 +1,10 @@
 """Turns what a user names (files, folders, prepared folders, arrays, config files) into library objects."""
 
 import os
-import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +13,7 @@ from ml_collections import ConfigDict
 
 from pb_jax.config import Settings, from_config, given, load_config
 from pb_jax.console import say, tracked
+from pb_jax.data import store
 from pb_jax.data.classes import ClassTable, class_entries
 from pb_jax.data.features import check_carried
 from pb_jax.data.prepare import Preparation
@@ -28,6 +28,7 @@ PathLike = str | os.PathLike[str]
 Item = PathLike | PointCloud | np.ndarray | Source
 Data = Item | Sequence[Item]
 Config: TypeAlias = PathLike | ConfigDict | None
+Columns = str | Sequence[str] | None  # the names of the columns of files that do not state them, as "x,y,z,label"
 Classes = Mapping[str, Iterable[int] | int] | Sequence[str] | None
 
 
@@ -37,13 +38,13 @@ class Inputs:
     prepared: list[Prepared]
 
     @classmethod
-    def of(cls, data: Data) -> "Inputs":
+    def of(cls, data: Data, columns: Columns = None) -> "Inputs":
         items = [data] if isinstance(data, str | os.PathLike | PointCloud | np.ndarray | Source) else list(data)
         if not items:
             raise InputError("no data were given")
         paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
         clouds = [path for path in paths if not Prepared.is_at(path)]
-        sources = [file_source(path) for path in find_clouds(clouds)] if clouds else []
+        sources = [_file_source(path, column_names(columns)) for path in find_clouds(clouds)] if clouds else []
         for number, item in enumerate(items):
             if isinstance(item, Source):
                 sources.append(item)
@@ -63,6 +64,26 @@ class Inputs:
         return usable(scenes, settings)
 
 
+def column_names(columns: Columns) -> list[str] | None:
+    if columns is None:
+        return None
+    return [name.strip() for name in (columns.split(",") if isinstance(columns, str) else columns)]
+
+
+def _file_source(path: Path, columns: Sequence[str] | None) -> Source:
+    source = file_source(path, columns)
+    # Read with given columns, a file is no longer identified by its bytes alone, but like an array by its points.
+    return source if columns is None else replace(source, files=())
+
+
+def with_columns(data: Sequence[PathLike], columns: Columns) -> list[Item]:
+    """`data` for any function that takes clouds, with each file read by `columns`."""
+    if columns is None:
+        return list(data)
+    found = Inputs.of(data, columns)
+    return [*found.sources, *(prepared.folder for prepared in found.prepared)]
+
+
 def usable(scenes: Sequence[Scene], settings: Settings) -> list[Scene]:
     """The labelled ones of `scenes`, once all are known to carry the features."""
     for scene in scenes:
@@ -70,12 +91,9 @@ def usable(scenes: Sequence[Scene], settings: Settings) -> list[Scene]:
     return [scene for scene in scenes if scene.group != UNLABELLED_GROUP]
 
 
-@contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> AbstractContextManager[Path]:
     """In the cache folder, because the system's temporary folder may be held in memory."""
-    cache_dir().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="scratch-", dir=cache_dir(), ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+    return store.scratch_folder(cache_dir())
 
 
 def requested_settings(

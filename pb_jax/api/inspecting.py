@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pb_jax.api import inputs
-from pb_jax.api.inputs import Inputs, Item
+from pb_jax.api.inputs import Columns, Inputs, Item
 from pb_jax.config import Settings
 from pb_jax.data.calibrate import starting_radius
 from pb_jax.data.survey import proposed_settings, survey
@@ -16,7 +16,7 @@ from pb_jax.errors import InputError
 from pb_jax.runtime import ordered_map
 
 
-def inspect(target: Item, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def inspect(target: Item, overrides: Mapping[str, Any] | None = None, *, columns: Columns = None) -> dict[str, Any]:
     """For clouds: `points`, `fields`, `classes`, `spacing` and `proposed` settings. For a run or a config
     file, to which `overrides` apply: its `settings` and the number of trainable `parameters`."""
     path = Path(target) if isinstance(target, str | Path) else None
@@ -29,7 +29,7 @@ def inspect(target: Item, overrides: Mapping[str, Any] | None = None) -> dict[st
 
         folder = RunFolder(path)
         return _model(folder.settings()) | {"checkpoints": folder.steps()}
-    found = Inputs.of(target)
+    found = Inputs.of(target, columns)
     if found.prepared:
         (prepared,) = found.prepared
         scenes = prepared.scenes

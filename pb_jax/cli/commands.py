@@ -19,7 +19,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Data = Annotated[list[Path], typer.Argument(help="LAS, LAZ or PLY files, folders of them, or prepared folders.")]
+_CLOUDS = "LAS, LAZ, PLY, PCD, E57, NPY, NPZ or text files"
+Data = Annotated[list[Path], typer.Argument(help=f"{_CLOUDS}, folders of them, or prepared folders.")]
+Columns = Annotated[
+    str | None,
+    typer.Option(
+        metavar="x,y,z,...", help="What each column of a text or NumPy file holds, as in x,y,z,intensity,label."
+    ),
+]
 RunPath = Annotated[Path, typer.Argument(help="A folder that `train` wrote.")]
 Config = Annotated[Path | None, typer.Option(help="A Python file whose get_config() gives the settings.")]
 Changes = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
@@ -58,6 +65,19 @@ def _overrides(changes: list[str] | None) -> dict[str, Any]:
     return parse_assignments(changes or [])
 
 
+def _clouds(data: list[Path], columns: str | None) -> list[Any]:
+    from pb_jax.api.inputs import with_columns
+
+    return with_columns(data, columns)
+
+
+def _codes(text: str | None) -> list[int]:
+    try:
+        return [int(code) for code in (text or "").split(",") if code.strip()]
+    except ValueError:
+        raise InputError(f"--keep-codes takes whole numbers, as in 7,18, not {text!r}") from None
+
+
 def _check_result_file(out: Path | None) -> None:
     if out and out.suffix.lower() != ".json":
         raise InputError(f"{out}: a result file ends in .json")
@@ -77,6 +97,16 @@ def train(
     out: Annotated[Path, typer.Option(help="The run folder. The same command resumes it.")],
     val: Annotated[list[Path] | None, typer.Option(help="Labelled data to validate on. Repeatable.")] = None,
     classes: Classes = None,
+    columns: Columns = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="kpconv (the default), kpconv_deform, pointnet2, point_transformer, ptv2 or minkunet."
+        ),
+    ] = None,
+    init_from: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Start from this run's weights, even with other classes.")
+    ] = None,
     config: Config = None,
     changes: Changes = None,
     steps: Annotated[int | None, typer.Option(help="Steps to train. Default: 3000, without --minutes.")] = None,
@@ -92,59 +122,82 @@ def train(
     started = time.monotonic()  # before JAX is imported, which the budget includes
     _limit(threads)
     _join(coordinator, processes, process_id)
+    overrides = _overrides(changes)
+    if backbone is not None and overrides.setdefault("model.backbone", backbone) != backbone:
+        raise InputError(f"--backbone {backbone} contradicts --set model.backbone={overrides['model.backbone']}")
+    start: dict[str, Any] = {} if init_from is None else {"init_from": init_from}
     pb_jax.train(
-        data,
+        _clouds(data, columns),
         out,
-        val=val or None,
+        val=_clouds(val, columns) if val else None,
         classes=classes,
         config=config,
-        overrides=_overrides(changes),
+        overrides=overrides,
         steps=steps,
         minutes=minutes,
         seed=seed,
         checkpoint_every=checkpoint_every,
         started=started,
+        **start,
     )
 
 
 @app.command()
 def evaluate(
-    run: RunPath, data: Data, votes: Votes = 1, as_json: AsJson = False, out: ResultFile = None, threads: Threads = None
+    run: RunPath,
+    data: Data,
+    columns: Columns = None,
+    votes: Votes = 1,
+    as_json: AsJson = False,
+    out: ResultFile = None,
+    threads: Threads = None,
 ) -> None:
     """Score a model on the raw points of labelled clouds."""
     _limit(threads)
     _check_result_file(out)
-    _show_scores(pb_jax.evaluate(run, data, votes=votes), as_json, out)
+    _show_scores(pb_jax.evaluate(run, _clouds(data, columns), votes=votes), as_json, out)
 
 
 @app.command()
 def predict(
     run: RunPath,
-    data: Annotated[list[Path], typer.Argument(help="LAS, LAZ or PLY files, or folders of them.")],
+    data: Annotated[list[Path], typer.Argument(help=f"{_CLOUDS}, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The file to write, or a folder for several.")],
     extras: Annotated[bool, typer.Option("--extras", help="Add confidence, boundary and direction fields.")] = False,
+    field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Write the class to this new field, and leave the class field.")
+    ] = None,
+    keep_codes: Annotated[
+        str | None, typer.Option(metavar="CODE,...", help="Points with these codes keep them, as in 7,18 for noise.")
+    ] = None,
+    columns: Columns = None,
+    context: Annotated[bool, typer.Option(help="Let files that adjoin see each other's margins.")] = True,
     votes: Votes = 1,
     threads: Threads = None,
     coordinator: Coordinator = None,
     processes: Processes = None,
     process_id: ProcessId = None,
 ) -> None:
-    """Write a copy of each cloud with every point labelled."""
+    """Write a copy of each cloud with every point labelled. The same command skips finished files."""
     _limit(threads)
     _join(coordinator, processes, process_id)
-    pb_jax.predict_files(run, data, out, votes=votes, extras=extras)
+    kept = _codes(keep_codes)
+    pb_jax.predict_files(
+        run, data, out, votes=votes, extras=extras, field=field, keep_codes=kept, columns=columns, context=context
+    )
 
 
 @app.command()
 def inspect(
     path: Annotated[Path, typer.Argument(help="A cloud, a folder of clouds, a prepared folder, a run or a config.")],
+    columns: Columns = None,
     changes: Changes = None,
     as_json: AsJson = False,
     threads: Threads = None,
 ) -> None:
     """Describe clouds and propose settings, or show a model's settings and size."""
     _limit(threads)
-    found = pb_jax.inspect(path, _overrides(changes))
+    found = pb_jax.inspect(path, _overrides(changes), columns=columns)
     print(json.dumps(found) if as_json else printing.tree(found))
 
 
@@ -165,8 +218,11 @@ def demo(
 def prepare(
     data: Annotated[list[Path], typer.Argument(help="Labelled files or folders, or a data set's download.")],
     out: Annotated[Path, typer.Option(help="The prepared folder. The same command finishes an interrupted one.")],
-    dataset: Annotated[str | None, typer.Option(help="Read DATA as s3dis or sensaturban.")] = None,
+    dataset: Annotated[
+        str | None, typer.Option(help="Read DATA as s3dis, sensaturban, scannet or semantickitti.")
+    ] = None,
     classes: Classes = None,
+    columns: Columns = None,
     config: Config = None,
     changes: Changes = None,
     batches: Annotated[int, typer.Option(min=0, help="Also store this many padded training batches.")] = 0,
@@ -178,8 +234,10 @@ def prepare(
     """Subsample clouds and compute normals and targets ahead of training."""
     _limit(threads)
     _join(coordinator, processes, process_id)
-    overrides = _overrides(changes)
-    pb_jax.prepare(data, out, dataset=dataset, config=config, classes=classes, overrides=overrides, batches=batches)
+    if dataset and columns:
+        raise InputError("--columns is for your own files; a --dataset has columns of its own")
+    clouds, overrides = _clouds(data, columns), _overrides(changes)
+    pb_jax.prepare(clouds, out, dataset=dataset, config=config, classes=classes, overrides=overrides, batches=batches)
 
 
 @app.command()
@@ -203,12 +261,12 @@ def pool(
 @app.command()
 def submit(
     run: RunPath,
-    data: Annotated[Path, typer.Argument(help="The prepared SensatUrban folder.")],
+    data: Annotated[Path, typer.Argument(help="The prepared SensatUrban, ScanNet or SemanticKITTI folder.")],
     out: Annotated[Path, typer.Option(help="The .zip file to write.")],
     votes: Votes = 1,
     threads: Threads = None,
 ) -> None:
-    """Write the SensatUrban submission for the test blocks."""
+    """Write the submission for the test split of SensatUrban, ScanNet or SemanticKITTI."""
     _limit(threads)
     pb_jax.submit(run, data, out, votes=votes)
 

@@ -8,6 +8,7 @@ import mmap
 import os
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -27,13 +28,21 @@ def release(array: np.ndarray) -> None:
         owner.madvise(mmap.MADV_DONTNEED)
 
 
-def reserve(stream: IO[bytes], size: int) -> None:
+def _reserve(stream: IO[bytes], size: int) -> None:
     """Grows a file that is to be mapped. A full disk raises here; under a map it would kill the process."""
     stream.flush()
     if hasattr(os, "posix_fallocate"):
         os.posix_fallocate(stream.fileno(), 0, size)
     else:
         stream.truncate(size)
+
+
+def new_file(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """A writable map of a new .npy file."""
+    array = np.lib.format.open_memmap(path, "w+", dtype, shape)
+    with path.open("rb+") as stream:
+        _reserve(stream, path.stat().st_size)
+    return np.asarray(array)
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -43,7 +52,7 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return np.zeros(shape, dtype)
     cache_dir().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=cache_dir()) as stream:
-        reserve(stream, size)
+        _reserve(stream, size)
         return np.asarray(np.memmap(stream, dtype, "r+", shape=shape))
 
 
@@ -51,7 +60,7 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`array[rows]`, however scattered the `rows` [n] are."""
     result = np.empty((len(rows), *array.shape[1:]), array.dtype)
     for part in _by_window(array, rows):
-        result[part] = array[rows[part]]
+        result[part] = array.take(rows[part], axis=0)
     return result
 
 

@@ -1,17 +1,21 @@
 """One cloud to one scene folder: grid subsampling, normals and targets, a tile at a time."""
 
 import json
+import shutil
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from pb_jax.config import DataSettings, given
-from pb_jax.data import scene
+from pb_jax.data import mapped, scene
 from pb_jax.data.classes import ClassTable, count_codes
 from pb_jax.data.features import required_fields
-from pb_jax.data.tiling import tiles
+from pb_jax.data.outline import inside, outline
+from pb_jax.data.tiling import read_spill, tiles
 from pb_jax.errors import InputError
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means, cell_representatives
@@ -22,7 +26,7 @@ from pb_jax.io import LABEL, Source, atomic_path
 TILE_POINTS = 2_000_000
 MAX_POINTS = 2**31 - 1
 _RESOLUTION = 1e-6  # metres
-_MAX_CELLS_ACROSS = scene.BLOCK_CELLS << (scene.BLOCK_BITS - 1)
+_MAX_CELLS_ACROSS = 2**36
 
 
 @dataclass(frozen=True)
@@ -52,85 +56,138 @@ class Preparation:
         )
 
 
-def write_scene(source: Source, preparation: Preparation, folder: Path, workers: int = 1) -> None:
+class Context(NamedTuple):
+    """Points that adjacent clouds lend. They fill cells of the scene, but are none of its raw points."""
+
+    frame: np.ndarray  # [2, 3] metres: the box around the cloud and its lenders, which places the grid
+    margins: Sequence[Path]  # files of `record_dtype`, each with the row −1
+
+
+def record_dtype(fields: int) -> np.dtype:
+    """A raw point on its way into a scene."""
+    return np.dtype([("xyz", "f8", (3,)), ("fields", "f4", (fields,)), ("row", "i4"), ("label", "i2")], align=True)
+
+
+def read_records(
+    source: Source, names: Sequence[str], classes: ClassTable | None = None, codes: Counter[int] | None = None
+) -> Iterator[np.ndarray]:
+    """The fields `names` of `source`, checked, in chunks. With `classes`, its labels too, counted into `codes`."""
+    total = 0
+    for chunk in source.chunks():
+        if total + len(chunk) > MAX_POINTS:
+            raise InputError(f"{source.name}: more than {MAX_POINTS:,} points; split the file")
+        if missing := [name for name in names if name not in chunk.fields]:
+            raise InputError(
+                f"{source.name}: the model needs the field {missing[0]!r}, which this cloud lacks "
+                f"(it has: {', '.join(chunk.fields) or 'only coordinates'})"
+            )
+        records = np.empty(len(chunk), record_dtype(len(names)))
+        records["xyz"], records["row"], records["label"] = chunk.xyz, np.arange(len(chunk)) + total, -1
+        for column, name in enumerate(names):
+            records["fields"][:, column] = chunk.fields[name]
+            if not np.isfinite(records["fields"][:, column]).all():
+                raise InputError(f"{source.name}: the field {name!r} holds non-finite values")
+        if classes is not None:
+            if LABEL not in chunk.fields:
+                raise InputError(f"{source.name}: has no labels (no class field)")
+            records["label"] = classes.indices(chunk.fields[LABEL])
+            if codes is not None:
+                codes.update(count_codes(chunk.fields[LABEL]))
+        total += len(chunk)
+        yield records
+
+
+def write_scene(
+    source: Source, preparation: Preparation, folder: Path, workers: int = 1, context: Context | None = None
+) -> None:
     """Prepares `source` into `folder`, which must not exist. Memory follows TILE_POINTS, not the cloud."""
-    fields = len(preparation.fields)
-    dtype = np.dtype([("xyz", "f8", (3,)), ("fields", "f4", (fields,)), ("row", "i4"), ("label", "i2")], align=True)
+    dtype, codes = record_dtype(len(preparation.fields)), Counter[int]()
     with atomic_path(folder) as partial:
+        bulk, strays = partial.with_name("spill"), partial.with_name("stray-spill")
+        with bulk.open("wb") as stream:
+            records = read_records(source, preparation.fields, preparation.classes, codes)
+            own = outline(_written(records, stream), preparation.grid)
+        if (span := np.ptp(own.bounds, axis=0).max()) / preparation.grid >= _MAX_CELLS_ACROSS:
+            raise InputError(f"{source.name}: spans {span:.3g} m, too far for a grid of {preparation.grid} m")
+        # Stray points are prepared apart and stored last, so that all other cells are as they would be without.
+        spills = [bulk] if (own.box == own.bounds).all() else [bulk, strays]
+        if strays in spills:
+            _move_outside(own.box, bulk, strays, dtype)
+        with bulk.open("ab") as stream:
+            for path in context.margins if context else ():
+                with path.open("rb") as margin:
+                    shutil.copyfileobj(margin, stream)
+
+        origin, corner = context.frame if context else own.box
         partial.mkdir()
-        spill = partial.with_name("spill")
-        meta = _spill(source, preparation, spill, dtype)
-        origin = np.array(meta["origin"])
-
-        def local(records: np.ndarray) -> np.ndarray:
-            # Rounding removes the float noise of a far origin, which would flip points on a cell's edge.
-            return np.round((records["xyz"] - origin[None]) / _RESOLUTION) * _RESOLUTION
-
-        def blocks_of(records: np.ndarray) -> np.ndarray:
-            return _cell_coordinates(local(records), preparation.grid)[:, :2] // scene.BLOCK_CELLS
-
-        np.lib.format.open_memmap(partial / "raw.npy", "w+", scene.RAW_DTYPE, (meta["points"],))
-        stored, index = 0, []
-        with (partial / "cells.npy").open("wb") as stream:
-            header = np.lib.format.header_data_from_array_1_0(np.empty(0, scene.cell_dtype(fields)))
-            np.lib.format.write_array_header_1_0(stream, header)
-            for records, own in tiles(spill, dtype, blocks_of, TILE_POINTS):
-                cells, blocks, cell_of_point = _prepare_tile(local(records), records, preparation, workers)
-                kept = np.logical_and.reduce((blocks >= own[:1]) & (blocks < own[1:]), axis=1)
-                stream.write(cells.compress(kept).data)
-                _store_raw(partial / "raw.npy", records, cell_of_point, kept, stored)
-                keys, starts, counts = np.unique(_block_keys(blocks[kept]), return_index=True, return_counts=True)
-                index.append(np.stack([keys, stored + starts, stored + starts + counts]))
-                stored += int(kept.sum())
-            stream.seek(0)  # NumPy leaves room in a header for the first axis to grow
-            np.lib.format.write_array_header_1_0(stream, header | {"shape": (stored,)})
-        table = np.hstack(index)
-        np.save(partial / "blocks.npy", table.take(np.argsort(table[0]), axis=1))
+        counts, borrowed = _write_arrays(spills, origin, own.points, preparation, partial, workers)
+        meta = {
+            "format": scene.FORMAT,
+            "points": own.points,
+            "grid": preparation.grid,
+            "origin": origin.tolist(),
+            "extent": _rounded(corner - origin).tolist(),
+            "own_box": _rounded(own.box - origin[None]).tolist(),
+            "strays": sum(counts[1:]),
+            "borrowed": borrowed,
+            "fields": dict(zip(preparation.fields, own.fields[:2].T.tolist(), strict=True)),
+            "codes": codes,
+        }
         (partial / "scene.json").write_text(json.dumps(meta))
 
 
-def _spill(source: Source, preparation: Preparation, path: Path, dtype: np.dtype) -> dict:
-    """Copies what is needed of `source` to `path`, and returns the content of scene.json."""
-    names, classes = preparation.fields, preparation.classes
-    low, high = np.full(3 + len(names), np.inf), np.full(3 + len(names), -np.inf)
-    total, codes = 0, Counter[int]()
-    with path.open("wb") as stream:
-        for chunk in source.chunks():
-            if total + len(chunk) > MAX_POINTS:
-                raise InputError(f"{source.name}: more than {MAX_POINTS:,} points; split the file")
-            if missing := [name for name in names if name not in chunk.fields]:
-                raise InputError(
-                    f"{source.name}: the model needs the field {missing[0]!r}, which this cloud lacks "
-                    f"(it has: {', '.join(chunk.fields) or 'only coordinates'})"
-                )
-            records = np.empty(len(chunk), dtype)
-            records["xyz"], records["row"], records["label"] = chunk.xyz, np.arange(len(chunk)) + total, -1
-            for column, name in enumerate(names):
-                records["fields"][:, column] = chunk.fields[name]
-            if classes is not None:
-                if LABEL not in chunk.fields:
-                    raise InputError(f"{source.name}: has no labels (no class field)")
-                records["label"] = classes.indices(chunk.fields[LABEL])
-                codes += count_codes(chunk.fields[LABEL])
-            columns = [*records["xyz"].T, *records["fields"].T]
-            low, high = (np.minimum(low, [c.min() for c in columns]), np.maximum(high, [c.max() for c in columns]))
-            stream.write(records.data)
-            total += len(chunk)
-    for name, least, most in zip(names, low[3:], high[3:], strict=True):
-        if not np.isfinite([least, most]).all():
-            raise InputError(f"{source.name}: the field {name!r} holds non-finite values")
-    extent = np.round((high - low)[:3] / _RESOLUTION) * _RESOLUTION
-    if extent.max() / preparation.grid >= _MAX_CELLS_ACROSS:
-        raise InputError(f"{source.name}: spans {extent.max():.3g} m, too far for a grid of {preparation.grid} m")
-    return {
-        "format": scene.FORMAT,
-        "points": total,
-        "grid": preparation.grid,
-        "origin": low[:3].tolist(),
-        "extent": extent.tolist(),
-        "fields": dict(zip(names, np.column_stack([low, high])[3:].tolist(), strict=True)),
-        "codes": codes,
-    }
+def _written(chunks: Iterable[np.ndarray], stream: BinaryIO) -> Iterator[np.ndarray]:
+    for records in chunks:
+        stream.write(records.data)
+        yield records
+
+
+def _move_outside(box: np.ndarray, spill: Path, target: Path, dtype: np.dtype) -> None:
+    """Moves the records outside `box` from `spill` to `target`. The others close up, in their order."""
+    with spill.open("rb+") as kept, target.open("wb") as moved:
+        for records in read_spill(spill, dtype):
+            within = inside(records["xyz"], box)
+            kept.write(records.compress(within).data)
+            moved.write(records.compress(~within).data)
+        kept.truncate()
+
+
+def _rounded(metres: np.ndarray) -> np.ndarray:
+    """Without the float noise of a far origin, which would flip points on a cell's edge."""
+    return np.round(metres / _RESOLUTION) * _RESOLUTION
+
+
+def _write_arrays(
+    spills: Sequence[Path], origin: np.ndarray, points: int, preparation: Preparation, folder: Path, workers: int
+) -> tuple[list[int], int]:
+    """Writes a scene's arrays. Returns the number of cells from each spill, and of those with only lent points."""
+
+    def local(records: np.ndarray) -> np.ndarray:
+        return _rounded(records["xyz"] - origin[None])
+
+    def blocks_of(records: np.ndarray) -> np.ndarray:
+        flat = _rounded(records["xyz"][:, :2] - origin[None, :2])
+        return _cell_coordinates(flat, preparation.grid) // scene.BLOCK_CELLS
+
+    fields, raw = len(preparation.fields), mapped.new_file(folder / "raw.npy", (points,), scene.RAW_DTYPE)
+    counts, owned, index = [0] * len(spills), 0, []
+    with (folder / "cells.npy").open("wb") as stream:
+        header = np.lib.format.header_data_from_array_1_0(np.empty(0, scene.cell_dtype(fields)))
+        np.lib.format.write_array_header_1_0(stream, header)
+        for number, spill in enumerate(spills):
+            for records, own in tiles(spill, record_dtype(fields), blocks_of, TILE_POINTS):
+                cells, blocks, cell_of_point = _prepare_tile(local(records), records, preparation, workers)
+                kept, stored = np.logical_and.reduce((blocks >= own[:1]) & (blocks < own[1:]), axis=1), sum(counts)
+                stream.write(cells.compress(kept).data)
+                owned += _store_raw(raw, records, cell_of_point, kept, stored)
+                keys, starts, sizes = np.unique(_block_keys(blocks[kept]), return_index=True, return_counts=True)
+                index.append(np.stack([keys, stored + starts, stored + starts + sizes]))
+                counts[number] += int(kept.sum())
+        stream.seek(0)  # NumPy leaves room in a header for the first axis to grow
+        np.lib.format.write_array_header_1_0(stream, header | {"shape": (sum(counts),)})
+    table = np.hstack(index)
+    np.save(folder / "blocks.npy", table.take(np.argsort(table[0], kind="stable"), axis=1))
+    return counts, sum(counts) - owned
 
 
 def _cell_coordinates(points: np.ndarray, grid: float) -> np.ndarray:
@@ -138,6 +195,7 @@ def _cell_coordinates(points: np.ndarray, grid: float) -> np.ndarray:
 
 
 def _block_keys(blocks: np.ndarray) -> np.ndarray:
+    """Blocks very far apart may share a key, which is harmless: a search measures every distance."""
     return (blocks[:, 0] << scene.BLOCK_BITS) + blocks[:, 1]
 
 
@@ -152,7 +210,8 @@ def _prepare_tile(
     # By block, then by position: neighbours in space become neighbours in memory, in every crop too.
     blocks, inner = np.divmod(coordinates[:, :2], scene.BLOCK_CELLS)
     position = (inner[:, 0] * scene.BLOCK_CELLS + inner[:, 1]) * 128 + coordinates[:, 2] % 128
-    order = np.argsort(_block_keys(blocks) * (scene.BLOCK_CELLS**2 * 128) + position)
+    keys = _block_keys(blocks)
+    order = np.argsort(np.searchsorted(np.unique(keys), keys) * (scene.BLOCK_CELLS**2 * 128) + position)
     rank = np.empty(len(order), np.int32)
     rank[order] = np.arange(len(order))
     cell_of_point = rank[cell_of_point]
@@ -184,10 +243,10 @@ def _prepare_tile(
     return cells, blocks[order], cell_of_point
 
 
-def _store_raw(path: Path, records: np.ndarray, cell_of_point: np.ndarray, kept: np.ndarray, first: int) -> None:
-    """Notes the stored cell and the label of each raw point whose cell is `kept`."""
-    raw = np.load(path, mmap_mode="r+")
-    own = kept[cell_of_point]
-    rows = records["row"][own]
-    raw["cell"][rows] = (np.cumsum(kept) + (first - 1))[cell_of_point[own]]
-    raw["label"][rows] = records["label"][own]
+def _store_raw(raw: np.ndarray, records: np.ndarray, cell_of_point: np.ndarray, kept: np.ndarray, first: int) -> int:
+    """Notes the stored cell and the label of each raw point whose cell is `kept`, and counts those cells."""
+    own = kept[cell_of_point] & (records["row"] >= 0)
+    values = np.empty(own.sum(), scene.RAW_DTYPE)
+    values["cell"], values["label"] = (np.cumsum(kept) + (first - 1))[cell_of_point[own]], records["label"][own]
+    mapped.scatter(raw, records["row"][own], values)
+    return int(np.count_nonzero(np.bincount(cell_of_point[own])))

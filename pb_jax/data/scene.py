@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pb_jax.data import mapped
+from pb_jax.data.outline import inside
 from pb_jax.errors import InputError
 from pb_jax.geometry.jit import kernel
 from pb_jax.io.cloud import spans
@@ -37,6 +38,11 @@ def cell_dtype(fields: int) -> np.dtype:
         ],
         align=True,
     )
+
+
+def full_colour(greatest: float) -> int:
+    """The value of white in a cloud whose greatest colour value is `greatest`."""
+    return 1 if greatest <= 1 else 255 if greatest <= 255 else 65535
 
 
 def read_versioned(path: Path, version: int) -> dict:
@@ -147,7 +153,7 @@ class Scene:
 
     def near_own(self, points: np.ndarray, reach: float) -> np.ndarray:
         """Whether each of `points` [n, 3] lies within `reach` of the cloud's own box."""
-        return ((points >= self.own_box[:1] - reach) & (points <= self.own_box[1:] + reach)).all(axis=1)
+        return inside(points, self.own_box + np.array([[-reach], [reach]]))
 
     @property
     def sample(self) -> np.ndarray:

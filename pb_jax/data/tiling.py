@@ -20,6 +20,12 @@ class _Split:
     high: "_Split | int"
 
 
+def read_spill(spill: Path, dtype: np.dtype) -> Iterator[np.ndarray]:
+    """The records of a headerless file, in chunks."""
+    for rows in spans(spill.stat().st_size // dtype.itemsize):
+        yield np.fromfile(spill, dtype, rows.stop - rows.start, offset=rows.start * dtype.itemsize)
+
+
 def tiles(
     spill: Path, dtype: np.dtype, blocks_of: Callable[[np.ndarray], np.ndarray], max_points: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -27,19 +33,14 @@ def tiles(
 
     A tile also holds one ring of blocks around its own, as context. `blocks_of(records)` is [n, 2] integer.
     """
-    everything = np.array([[0, 0], [np.iinfo(np.int64).max] * 2])
-    total = spill.stat().st_size // dtype.itemsize
-    if total <= max_points:
+    everything = np.array([[np.iinfo(np.int64).min] * 2, [np.iinfo(np.int64).max] * 2])
+    if spill.stat().st_size // dtype.itemsize <= max_points:
         yield np.fromfile(spill, dtype), everything
         return
 
-    def chunks() -> Iterator[np.ndarray]:
-        for rows in spans(total):
-            yield np.fromfile(spill, dtype, rows.stop - rows.start, offset=rows.start * dtype.itemsize)
-
     occupied: np.ndarray = np.empty((0, 2), np.int64)
     counts: np.ndarray = np.empty(0)
-    for records in chunks():
+    for records in read_spill(spill, dtype):
         blocks = np.vstack([occupied, blocks_of(records)])
         block_of_row, coordinates = assign_cells(np.pad(blocks, ((0, 0), (0, 1))).astype(np.float64), 1.0)
         counts = np.bincount(block_of_row, np.concatenate([counts, np.ones(len(records))]))
@@ -48,7 +49,7 @@ def tiles(
     bounds: list[np.ndarray] = []
     tree = _plan(occupied, counts, everything, max_points, bounds)
     paths = [spill.with_name(f"tile-{number}") for number in range(len(bounds))]
-    for records in chunks():
+    for records in read_spill(spill, dtype):
         for number, rows in _distribute(tree, blocks_of(records), np.arange(len(records))):
             with paths[number].open("ab") as stream:
                 stream.write(records.take(rows).data)

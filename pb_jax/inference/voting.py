@@ -1,10 +1,10 @@
-"""Runs the network over a covering and averages what the crops say of each cell."""
+"""Runs the network over a covering and collects what the crops say of each cell."""
 
 import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, cast
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +13,17 @@ from jax import Array
 
 from pb_jax import devices, ops
 from pb_jax.config import Settings, given
-from pb_jax.data.augment import map_directions
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.scene import Scene
+from pb_jax.inference.ballot import Ballot
+from pb_jax.inference.ballot import CellPrediction as CellPrediction
 from pb_jax.inference.covering import Covering, Piece
 from pb_jax.models.build import Variables, build_model
 from pb_jax.models.streams import Outputs, PushTheBoundary, boundary_probability
-from pb_jax.runtime import ordered_map, release_abandoned_memory
+from pb_jax.runtime import cores, ordered_map, release_abandoned_memory
 
 _OPEN_PACKS = 4
-
-
-class CellPrediction(NamedTuple):
-    """For each of a scene's M cells. A stream that the model lacks gives `None`."""
-
-    labels: np.ndarray  # [M] class index; −1 only outside a partial covering
-    confidence: np.ndarray  # [M] that class's probability
-    boundary: np.ndarray | None  # [M] probability
-    direction: np.ndarray | None  # [M, 3] unit vectors
+_PACKERS = 4  # threads; each holds two batches on the device
 
 
 @functools.partial(jax.jit, static_argnames="model")
@@ -64,20 +57,28 @@ def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Pie
 
 
 def _answers(pieces: Iterable[Piece], variables: Variables, settings: Settings) -> Iterator[tuple[Piece, np.ndarray]]:
-    """Each piece with its rows of `predict_step`. The device works on one batch while the next is packed."""
+    """Each piece with `predict_step`'s row for each of its inputs. Threads pack ahead while the device works."""
     width = jax.local_device_count()
     model, capacities = build_model(settings), given(settings.batch.capacities)
-    packs, running = _packs(pieces, np.array(capacities)), deque[tuple[list[list[Piece]], Array]]()
-    while (group := list(itertools.islice(packs, width))) or running:
-        if group:
-            group += [[]] * (width - len(group))
-            batch = pack([[piece.inputs for piece in one] for one in group], capacities)
-            running.append((group, predict_step(variables, devices.split(batch, local=True), model)))
-            release_abandoned_memory()
-        if len(running) > 1 or not group:
-            finished, result = running.popleft()
-            for one, rows in zip(finished, np.asarray(result), strict=True):
-                yield from zip(one, np.split(rows, np.cumsum([len(piece.rows) for piece in one])), strict=False)
+    packs = _packs(pieces, np.array(capacities))
+
+    def packed(group: list[list[Piece]]) -> tuple[list[list[Piece]], Batch]:
+        group = group + [[]] * (width - len(group))
+        return group, devices.split(pack([[piece.inputs for piece in one] for one in group], capacities), local=True)
+
+    def fetched(group: list[list[Piece]], result: Array) -> Iterator[tuple[Piece, np.ndarray]]:
+        for one, rows in zip(group, np.asarray(result), strict=True):
+            ends = np.cumsum([len(piece.inputs.features) for piece in one], dtype=int)
+            yield from zip(one, np.split(rows, ends), strict=False)
+
+    groups, running = iter(lambda: list(itertools.islice(packs, width)), []), deque[tuple[list[list[Piece]], Array]]()
+    for group, batch in ordered_map(packed, groups, min(cores(), _PACKERS)):
+        running.append((group, predict_step(variables, batch, model)))
+        release_abandoned_memory()
+        if len(running) > 1:
+            yield from fetched(*running.popleft())
+    for last in running:
+        yield from fetched(*last)
 
 
 def predict_scene(
@@ -86,36 +87,24 @@ def predict_scene(
     settings: Settings,
     votes: int = 1,
     share: float = 1.0,
-    on_progress: Callable[[float], None] = lambda done: None,
+    on_progress: Callable[[float], object] = lambda done: None,
 ) -> CellPrediction:
     """Labels every cell from `votes` coverings, or for validation those that a fixed `share` of crops sees."""
-    jobs = []
+    plans = []
     for vote in range(votes):
         covering = Covering.plan(scene, settings, vote)
-        cores = covering.cores()
-        jobs += [
-            (covering, cores[i]) for i in np.linspace(0, len(cores), int(np.ceil(share * len(cores))), False, dtype=int)
-        ]
+        found = covering.cores()
+        chosen = np.linspace(0, len(found), int(np.ceil(share * len(found))), False, dtype=int)
+        plans.append((covering, found[chosen]))
 
     def pieces() -> Iterator[Piece]:
+        jobs = ((covering, core) for covering, chosen in plans for core in chosen)
+        total = sum(len(chosen) for _, chosen in plans)
         for done, built in enumerate(ordered_map(lambda job: job[0].pieces(job[1]), jobs), 1):
             yield from built
-            on_progress(done / len(jobs))
+            on_progress(done / total)
 
-    classes = len(given(settings.data.classes))
-    sums = np.zeros((len(scene), classes + 4), np.float32)
+    ballot = Ballot(scene, settings)
     for piece, answer in _answers(pieces(), variables, settings):
-        weighted = answer * piece.weights[:, None]
-        weighted[:, -3:] = map_directions(answer[:, -3:], np.linalg.inv(piece.matrix)) * piece.weights[:, None]
-        sums[piece.rows] += weighted
-
-    weight = sums[:, :classes].sum(axis=1)  # probabilities sum to one, which leaves the sum of the weights
-    if share == 1 and not (weight > 0).all():
-        raise FloatingPointError(f"{scene.name}: {(~(weight > 0)).sum()} cells got no finite prediction")
-    seen, weight = weight > 0, np.maximum(weight, 1e-20)
-    return CellPrediction(
-        np.where(seen, sums[:, :classes].argmax(axis=1), -1).astype(np.int16),
-        sums[:, :classes].max(axis=1) / weight,
-        np.minimum(sums[:, classes] / weight, 1) if settings.model.boundary else None,
-        map_directions(sums[:, -3:], np.eye(3)) if settings.model.direction else None,
-    )
+        ballot.add(piece, answer)
+    return ballot.result(complete=share == 1)
