@@ -55,7 +55,11 @@ class Margins:
         """`outlines` has one for each of `sources`, or none if they are to lend nothing."""
         self._sources, self._outlines, self._preparation = sources, outlines, preparation
         self._reach, self._scratch = reach, scratch  # metres; an empty folder
-        self._adjoining = adjoining(np.array([one.box for one in outlines]).reshape(-1, 2, 3), preparation.grid)
+        touching = adjoining(np.array([one.box for one in outlines]).reshape(-1, 2, 3), preparation.grid)
+        # All-zero colour or intensity was not measured, and would mislead where it was.
+        sensed = [np.isin(preparation.fields, names) for names in (COLOUR, ["intensity"])]
+        measured = [[one.fields[:, columns].any() for columns in sensed] for one in outlines]
+        self._adjoining = [[j for j in near if measured[j] == measured[i]] for i, near in enumerate(touching)]
         self.waiting = set(range(len(sources)))  # the clouds that are yet to borrow
         self._cut = set[int]()
 

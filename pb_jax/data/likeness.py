@@ -18,7 +18,7 @@ Profile = dict[str, Any]  # JSON: {"density": [least, greatest], "features": {na
 _MAX_SCENES = 32
 _PROBES, _PROBE_CELLS = 64, 4  # density is counted in this many balls, with a radius of this many cells
 # Denser data do less harm, because subsampling evens them out. Feet read as metres are 10.8 times sparser.
-_SPARSER, _DENSER = 4, 8
+_SPARSER, _DENSER = 4, 6
 _USUAL = (0.05, 0.95)  # the quantiles between which a feature's usual values lie
 _SPREAD = 8  # a feature's usual values may span this many times more than in training
 _FLAT = 100  # or this many times less
@@ -44,11 +44,8 @@ def differences(trained: Profile, scene: Scene) -> list[str]:
     sample, found = scene.sample, []
     density, (least, greatest) = _density(scene, sample), trained["density"]
     if not least / _SPARSER <= density <= greatest * _DENSER:
-        word = "sparser" if density < least else "denser"
-        found.append(
-            f"it is much {word} ({density:.3g} points per m² of surface, against {least:.3g} to {greatest:.3g}), "
-            "or its coordinates are not in metres"
-        )
+        ratio, word = (least / density, "sparser") if density < least else (density / greatest, "denser")
+        found.append(f"it is at least {int(ratio)} times {word}, or its coordinates are not in metres")
     for name, (low, high) in _usual_values(scene, sample, list(trained["features"])).items():
         known_low, known_high = trained["features"][name]
         known = known_high - known_low

@@ -60,7 +60,7 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`array[rows]`, however scattered the `rows` [n] are."""
     result = np.empty((len(rows), *array.shape[1:]), array.dtype)
     for part in _by_window(array, rows):
-        result[part] = array.take(rows[part], axis=0)
+        result[part] = array[rows[part]]
     return result
 
 

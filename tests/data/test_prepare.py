@@ -1,16 +1,20 @@
 import os
+import sys
 
 import numpy as np
+import psutil
 import pytest
 from scipy.spatial import cKDTree
 
-from pb_jax.data import prepare, store
+from pb_jax.data import mapped, prepare, store
 from pb_jax.data.classes import ClassTable
 from pb_jax.data.features import check_carried, colours
 from pb_jax.data.prepare import Preparation
+from pb_jax.data.scene import Scene
 from pb_jax.data.survey import proposed_settings, survey
 from pb_jax.errors import InputError
 from pb_jax.io import COLOUR, PointCloud, array_source, file_source, write_cloud
+from pb_jax.runtime import ordered_map
 from tests.helpers import scene_of, village, village_settings
 
 
@@ -63,9 +67,38 @@ def test_a_far_origin_or_a_stray_point_costs_no_precision(tmp_path):
     here = scene_of(cloud, settings, tmp_path / "here")
     there = scene_of(PointCloud(cloud.xyz + np.array([5e5, 5e6, 1500]), cloud.fields), settings, tmp_path / "there")
     np.testing.assert_array_equal(here.cells, there.cells)
-    cloud.xyz[0] = -1e6
-    stray = scene_of(cloud, settings, tmp_path / "stray")
-    assert np.abs(at_raw_points(stray)["point"] + stray.origin - cloud.xyz).max() <= 0.5
+    fields = {name: np.r_[values[:1], values] for name, values in cloud.fields.items()}
+    spoilt = PointCloud(np.vstack([[-1e8, -1e8, -0.3], cloud.xyz]), fields)  # so far that block keys wrap
+    stray = scene_of(spoilt, settings, tmp_path / "stray")
+    assert np.abs(at_raw_points(stray)["point"] + stray.origin - spoilt.xyz).max() <= 0.5
+    np.testing.assert_array_equal(stray.cells[:-1], here.cells)
+    assert stray.within(stray.cells["point"][-1], 6, "cylinder")[0].tolist() == [len(here)]
+
+
+def test_many_scenes_keep_few_files_open(tmp_path, monkeypatch):
+    monkeypatch.setattr("pb_jax.data.scene.MAX_OPEN_SCENES", 5)
+    monkeypatch.setattr(mapped, "WINDOW_BYTES", 4096)
+    first, centre = scene_of(village(points=300), village_settings(), tmp_path / "scene"), np.array([9, 9, 0])
+    expected, before = first.cells[first.within(centre, 6, "sphere")[0]], len(psutil.Process().open_files())
+    scenes = [Scene(first.folder, str(number)) for number in range(300)]
+    for found in ordered_map(lambda one: one.cells[one.within(centre, 6, "sphere")[0]], scenes * 2, 4):
+        np.testing.assert_array_equal(found, expected)
+    assert len(psutil.Process().open_files()) <= before + 5
+    scenes.clear()
+    assert len(psutil.Process().open_files()) <= before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's maps from /proc")
+def test_scattered_use_of_a_map_leaves_nothing_resident(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapped, "WINDOW_BYTES", 1 << 18)
+    array, rows = mapped.new_file(tmp_path / "a.npy", (1 << 20,), np.int32), np.arange(1 << 20)[::-301]
+
+    def resident():
+        return sum(one.rss for one in psutil.Process().memory_maps() if one.path == str(tmp_path / "a.npy"))
+
+    mapped.scatter(array, rows, rows)
+    np.testing.assert_array_equal(mapped.gather(array, rows), rows)
+    assert resident() == 0 and array.sum() == rows.sum() and resident() >= array.nbytes
 
 
 def test_the_cache_follows_content_and_settings(tmp_path, monkeypatch):
