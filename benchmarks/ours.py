@@ -40,7 +40,7 @@ def jobs(workload: Workload, platform: str) -> Jobs:
 
     def build() -> None:
         pyramids = [recipe_of(settings).sample(points) for points, _ in crops]
-        levels = [connected_levels(pyramid, settings, anchors=False) for pyramid in pyramids]
+        levels = [connected_levels(pyramid, settings) for pyramid in pyramids]
         pack([[Batch(own, features) for own, (_, features) in zip(levels, crops, strict=True)]], host.sizes.tolist())
 
     def group() -> None:

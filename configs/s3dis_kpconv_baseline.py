@@ -12,5 +12,5 @@ from pb_jax import load_config
 
 def get_config() -> ConfigDict:
     config = load_config(Path(__file__).with_name("s3dis_kpconv.py"))
-    config.model.update(boundary=False, direction=False, guided_levels=(), upsampling="nearest")
+    config.model.update(streams=(), upsampling="nearest")
     return config

@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.augment.update(flip=False, scale=0.0, jitter=0.0, drop=())
     config.model.update(backbone="pointnet2", width=128, k=4)
     config.loss.balance = 0.0
-    config.optimizer.update(name="adam", learning_rate=1e-3, weight_decay=1e-4, norm_rate=0.1)
+    config.optimizer.update(name="adam", learning_rate=1e-3, weight_decay=1e-4, beta2=0.999, norm_rate=0.1)
     config.optimizer.update(schedule="staircase", stages=32 / 10, decay=0.7, norm_decay=0.5)
     config.train.update(steps=2973 * 32, validations=32)
     return config

@@ -17,6 +17,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from pb_jax.errors import InputError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 Capacity = Annotated[int, Field(gt=0, lt=2**24)]  # row numbers stay exact in float32
 
 
@@ -28,6 +29,11 @@ def _as_tuple(value: Any) -> Any:
 
 
 _Listed = pydantic.BeforeValidator(_as_tuple)
+PerLevel = Annotated[tuple[PositiveInt, ...], _Listed]  # one value stands for all levels
+
+
+def per_level(values: tuple, levels: int) -> tuple:
+    return values * levels if len(values) == 1 else values
 
 
 class _Section(pydantic.BaseModel):
@@ -53,6 +59,8 @@ class CropSettings(_Section):
     radius: PositiveFloat | None = None  # metres; half the side of a column
     max_points: PositiveInt | None = None
     resample: bool = False  # draw exactly max_points at random, instead of keeping the nearest
+    keep: Literal["nearest", "random"] = "nearest"  # which points a training crop above max_points keeps
+    voxels: bool = False  # one random point in each cell of the grid, after augmentation; MinkUNet always has it
     balance: Fraction = 0.5  # 0: centres spread evenly in space; 1: evenly over the classes
 
 
@@ -68,19 +76,34 @@ class BatchSettings(_Section):
 class AugmentSettings(_Section):
     rotate: bool = True
     flip: bool = True
-    scale: Annotated[float, Field(ge=0, lt=1)] = 0.1  # each axis by a factor within 1 ± scale
+    scale: Share = 0.1  # each axis by a factor within 1 ± scale
+    isotropic: bool = False  # one factor for all axes
+    tilt: Annotated[float, Field(ge=0, le=45)] = 0.0  # degrees, about x and about y
     jitter: NonNegativeFloat = 0.001  # metres
+    elastic: tuple[tuple[PositiveFloat, NonNegativeFloat], ...] = ()  # (cell in metres, gain)
+    thin_probability: Fraction = 0.0
+    thin_shares: tuple[Share, Share] = (0.2, 0.2)  # least and most of the points that a thinned crop loses
+    mix: Fraction = 0.0  # the chance that a crop is two, overlaid
+    contrast: Fraction = 0.0  # the chance that colours are stretched
+    colour_shift: Fraction = 0.0
+    colour_noise: Fraction = 0.0
+    hue: bool = False
     drop: Annotated[tuple[str, ...], _Listed] = ("rgb", "intensity")  # features zeroed in some crops
     drop_probability: Fraction = 0.2
 
 
 class ModelSettings(_Section):
-    backbone: Literal["kpconv", "pointnet2"] = "kpconv"
-    width: Annotated[int, Field(ge=4, multiple_of=4)] = 32  # 128 is the published size of both backbones
+    backbone: Literal["kpconv", "kpconv_deform", "pointnet2", "point_transformer", "ptv2", "minkunet"] = "kpconv"
+    width: Annotated[int, Field(ge=4, multiple_of=4)] = 32  # 128 is the published size of every backbone
     levels: Annotated[int, Field(ge=2, le=8)] = 5
-    blocks: PositiveInt = 1  # KPConv's plain blocks on each coarser level
-    boundary: bool = True
-    direction: bool = True
+    blocks: PerLevel = (1,)  # in the encoder, on each level above 0
+    decoder_blocks: NonNegativeInt = 0  # on each level; Point Transformers and MinkUNet
+    decoder_widths: Annotated[PerLevel, Field(min_length=1)] = (96, 96, 128, 128)  # MinkUNet's, at width 128
+    stem: Literal[3, 5] = 3  # the side of MinkUNet's first kernel
+    drop_path: Share = 0.0  # the Point Transformers' stochastic depth
+    block_relu: bool = True  # the ReLU that ends a Point Transformer block
+    retro: bool = False
+    streams: Annotated[tuple[Literal["boundary", "direction"], ...], _Listed] = ("boundary", "direction")
     upsampling: Literal["standard", "nearest"] = "standard"
     guided_levels: Annotated[tuple[NonNegativeInt, ...], _Listed] = (0,)  # fine levels that GFP fills
     alpha: NonNegativeFloat = 1.0
@@ -89,6 +112,29 @@ class ModelSettings(_Section):
     normalize_directions: bool = True
     precision: Literal["float32", "bfloat16"] = "float32"  # of features; all else stays float32
     remat: bool = False  # recompute blocks in the backward pass instead of storing them
+
+    @property
+    def boundary(self) -> bool:
+        return "boundary" in self.streams
+
+    @property
+    def direction(self) -> bool:
+        return "direction" in self.streams
+
+    @property
+    def guided(self) -> tuple[int, ...]:
+        """The levels that guided propagation fills: none without both streams."""
+        return self.guided_levels if self.boundary and self.direction else ()
+
+
+class RetroSettings(_Section):
+    width: PositiveInt = 32
+    heads: PositiveInt = 4
+    k: PerLevel = (12,)
+    rates: PerLevel = (1,)  # Retro-FPN sees one in so many points of a level; all of level 0
+    weights: Annotated[tuple[NonNegativeFloat, ...], _Listed] = (1.0,)  # of each level's cross entropy
+    height: PositiveInt | None = None  # how many levels are refined; default: all
+    head_norm: bool = False
 
 
 class LossSettings(_Section):
@@ -102,11 +148,18 @@ class LossSettings(_Section):
 class OptimizerSettings(_Section):
     name: Literal["adamw", "adam", "sgd"] = "adamw"
     learning_rate: PositiveFloat = 0.01
-    momentum: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    momentum: Share = 0.9
+    nesterov: bool = False
+    beta2: Share = 0.99  # of adam and adamw
+    offset_rate: PositiveFloat = 0.1  # of the learning rate, for deformable KPConv's offsets
     weight_decay: NonNegativeFloat = 0.01  # decoupled with adamw, otherwise L2
     clip: PositiveFloat = 100.0  # on each gradient element
-    schedule: Literal["one_cycle", "staircase"] = "one_cycle"
-    stages: PositiveFloat = 1.0  # stairs in the whole run
+    schedule: Literal["one_cycle", "staircase", "cosine", "poly"] = "one_cycle"
+    warm_up: Annotated[float, Field(gt=0, lt=1)] = 0.1  # the share of a one-cycle run in which the rate rises
+    first_rate: Fraction = 0.04  # where it rises from, as a share of learning_rate
+    momentum_dip: Share = 0.0  # how far momentum falls as it does
+    stages: PositiveFloat = 1.0  # even stairs, or cosine restarts, in the whole run
+    milestones: Annotated[tuple[Fraction, ...], _Listed] = ()  # shares of the run at which a further stair begins
     decay: Fraction = 1.0  # of the learning rate, at each stair
     norm_rate: Fraction = 0.05  # the weight of a batch in batch norm's running statistics
     norm_decay: Fraction = 1.0  # of that weight, at each stair
@@ -122,21 +175,49 @@ class TrainSettings(_Section):
     validation_crops: PositiveInt = 200
 
 
+class PredictSettings(_Section):
+    max_points: PositiveInt | None = None  # in a crop; default: crop.max_points
+    passes: bool = False  # with crop.voxels, every point gets a pass of its own, instead of its voxel's answer
+    views: tuple[tuple[float, PositiveFloat], ...] = ()  # (degrees, scale) of each vote; default: random
+    average: Literal["probabilities", "logits"] = "probabilities"
+
+
 class Settings(_Section):
     data: DataSettings = DataSettings()
     crop: CropSettings = CropSettings()
     batch: BatchSettings = BatchSettings()
     augment: AugmentSettings = AugmentSettings()
     model: ModelSettings = ModelSettings()
+    retro: RetroSettings = RetroSettings()
     loss: LossSettings = LossSettings()
     optimizer: OptimizerSettings = OptimizerSettings()
     train: TrainSettings = TrainSettings()
+    predict: PredictSettings = PredictSettings()
+
+    @property
+    def retro_height(self) -> int:
+        return self.retro.height or self.model.levels
+
+    @property
+    def voxels(self) -> bool:
+        return self.crop.voxels or self.model.backbone == "minkunet"
 
     @pydantic.model_validator(mode="after")
     def _consistent(self) -> "Settings":
         model = self.model
-        if model.guided_levels and not (model.boundary and model.direction):
-            raise ValueError("guided propagation needs both other streams; set model.guided_levels=()")
+        if self.voxels and self.crop.resample:
+            raise ValueError("crop.resample repeats points, so it cannot go with one point in a voxel")
+        if self.augment.mix and model.backbone == "minkunet":
+            raise ValueError("augment.mix would put two points in one of MinkUNet's voxels")
+        if self.predict.passes and (not self.crop.voxels or model.backbone == "minkunet"):
+            raise ValueError("predict.passes needs crop.voxels, and a backbone other than MinkUNet")
+        if len(model.blocks) not in (1, model.levels - 1):
+            raise ValueError(f"model.blocks needs one value, or one for each of the {model.levels - 1} levels above 0")
+        for name in ("k", "rates", "weights"):
+            if len(getattr(self.retro, name)) not in (1, model.levels):
+                raise ValueError(f"retro.{name} needs one value, or one for each of the {model.levels} levels")
+        if self.retro_height > model.levels or self.retro.width % self.retro.heads:
+            raise ValueError("retro.height cannot exceed model.levels, and retro.heads must divide retro.width")
         if any(level >= model.levels - 1 for level in model.guided_levels):
             raise ValueError(f"model.guided_levels must be below {model.levels - 1}, the coarsest level")
         for name in ("capacities", "neighbors"):

@@ -43,8 +43,8 @@ def prepare(
         if dataset not in DATASETS:
             raise InputError(f"unknown data set {dataset!r}; choose from {', '.join(DATASETS)}")
         roots: list = list(data) if isinstance(data, list | tuple) else [data]
-        # Spheres reach across rooms, as in KPConv; PointNet++'s columns and inputs are per room.
-        merge = settings.crop.shape != "column"
+        # Spheres reach across rooms, as in KPConv. Recipes on raw points take their crops and inputs from one room.
+        merge = settings.data.subsample
         sources = [source for root in roots for source in DATASETS[dataset].sources(Path(root), merge)]
         if repeated := [name for name, count in Counter(one.name for one in sources).items() if count > 1]:
             raise InputError(f"{', '.join(map(str, roots))}: {repeated[0]} is in more than one of these folders")

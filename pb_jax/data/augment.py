@@ -1,4 +1,4 @@
-"""Random linear maps about the z axis, for the host and the device alike."""
+"""Random linear maps. The rigid ones serve the host and the device alike."""
 
 import numpy as np
 
@@ -17,8 +17,22 @@ def rigid_matrices(uniform: Array, settings: AugmentSettings) -> Array:
 
 
 def random_matrix(rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:
-    """A turn and flip, then a scale along each axis: [3, 3], applied as `points @ matrix.T`."""
-    return rng.uniform(1 - settings.scale, 1 + settings.scale, (3, 1)) * rigid_matrices(rng.random(2), settings)
+    """A turn and flip, a tilt, then a scale along each axis: [3, 3], applied as `points @ matrix.T`."""
+    scale = rng.uniform(1 - settings.scale, 1 + settings.scale, (1 if settings.isotropic else 3, 1))
+    matrix = rigid_matrices(rng.random(2), settings)
+    for axis in (1, 0) if settings.tilt else ():
+        matrix = _turn(rng.uniform(-settings.tilt, settings.tilt), [axis, 2]) @ matrix
+    return scale * matrix
+
+
+def view_matrix(degrees: float, scale: float) -> np.ndarray:
+    return scale * _turn(degrees, [0, 1])
+
+
+def _turn(degrees: float, plane: list[int]) -> np.ndarray:
+    matrix, cos, sin = np.eye(3), np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    matrix[np.ix_(plane, plane)] = [[cos, -sin], [sin, cos]]
+    return matrix
 
 
 def map_directions(directions: np.ndarray, matrix: np.ndarray) -> np.ndarray:

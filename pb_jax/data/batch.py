@@ -21,6 +21,16 @@ class Level(NamedTuple):
     down: Array = None  # [B, N, K] int32 into the next finer level: what a point pools
     up: Array = None  # [B, N, K] int32 into the next coarser level, nearest first
     anchor: Array = None  # [B, N, 1] int32, the nearest point of level 0
+    parent: Array = None  # [B, N, 1] int32, the cell of the next coarser level that holds the point
+    octant: Array = None  # [B, N] int32, where in its parent a voxel lies
+    sources: Array = None  # [B, N, K] int32 into the next coarser level, nearest first: what Retro-FPN attends to
+    peers: Array = None  # [B, N, K] int32 into this level: the same, on the highest level that it refines
+    kept: Array = None  # [B, N] bool, the random sample that Retro-FPN sees; default: all
+
+    @property
+    def refined(self) -> Array:
+        """[B, N]: the real points that Retro-FPN sees."""
+        return self.mask if self.kept is None else self.mask & self.kept
 
 
 class Targets(NamedTuple):
@@ -45,7 +55,9 @@ class Batch(NamedTuple):
 
 def table_targets(level: int) -> dict[str, int]:
     """The level that each table of `level` points into."""
-    return {"neighbors": level, "down": level - 1, "up": level + 1, "anchor": 0}
+    return {"neighbors": level, "peers": level, "down": level - 1, "anchor": 0} | dict.fromkeys(
+        ("up", "parent", "sources"), level + 1
+    )
 
 
 def pack(packs: Sequence[Sequence[Batch]], capacities: Sequence[int]) -> Batch:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pb_jax.config import Settings, given
 from pb_jax.data.centres import Centres
-from pb_jax.data.features import field_scaling
+from pb_jax.data.features import field_scaling, spread
 from pb_jax.data.pyramid import recipe_of
 from pb_jax.data.sampling import draw_crop
 from pb_jax.data.scene import Scene
@@ -53,9 +53,10 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
 
 def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, ...]:
     """The commonest class weighs 1. A cap keeps a class of a few stray points from ruling the loss."""
-    labels = np.concatenate([scene.sample["label"] for scene in scenes])
-    stands_for = np.concatenate([np.full(len(scene.sample), len(scene) / len(scene.sample)) for scene in scenes])
-    counts = np.bincount(labels + 1, stands_for, len(given(settings.data.classes)) + 1)[1:] + 1
+    counts = np.ones(len(given(settings.data.classes)))
+    for scene in spread(scenes):
+        labels = scene.sample["label"]
+        counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1:] * len(scene) / len(labels)
     rarity = np.minimum(counts.max() / counts, _MAX_RARITY)
     return tuple(np.round(rarity**settings.loss.balance, 2).tolist())
 

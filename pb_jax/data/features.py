@@ -5,11 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pb_jax.config import DataSettings, given
-from pb_jax.data.scene import Scene
+from pb_jax.config import Settings, given
+from pb_jax.data.augment import map_directions
+from pb_jax.data.distort import recolour
+from pb_jax.data.scene import Scene, full_colour
 from pb_jax.errors import InputError
 from pb_jax.geometry.normals import orient_normals
 from pb_jax.io import COLOUR, LABEL
+
+_NORMAL = ("nx", "ny", "nz")
+_SAMPLED_SCENES = 256
 
 
 class CropView(NamedTuple):
@@ -19,6 +24,8 @@ class CropView(NamedTuple):
     cells: np.ndarray  # [n] records of the scene
     points: np.ndarray  # [n, 3] from the crop's centre, augmented
     matrix: np.ndarray  # [3, 3] the augmentation's linear map
+    settings: Settings
+    rng: np.random.Generator | None  # only in training
 
 
 class Feature(NamedTuple):
@@ -30,9 +37,13 @@ class Feature(NamedTuple):
 
 def colours(scene: Scene, cells: np.ndarray) -> np.ndarray:
     """[n, 3] in 0..1, whether the file stores 0..1, 8 bits or 16 bits."""
-    greatest = max(scene.field_ranges[name][1] for name in COLOUR)
-    full = 1 if greatest <= 1 else 255 if greatest <= 255 else 65535
+    full = full_colour(max(scene.field_ranges[name][1] for name in COLOUR))
     return np.column_stack([scene.field(cells, name) for name in COLOUR]) / full
+
+
+def _rgb(view: CropView) -> np.ndarray:
+    values = colours(view.scene, view.cells)
+    return values if view.rng is None else recolour(values, view.rng, view.settings.augment)
 
 
 def _intensity(view: CropView) -> np.ndarray:
@@ -54,21 +65,36 @@ def _height(view: CropView) -> np.ndarray:
     return np.arcsinh(height / 4)
 
 
-def _normal(view: CropView) -> np.ndarray:
-    normals = view.cells["normal"] @ np.linalg.inv(view.matrix)  # the inverse transpose keeps them normal
-    return orient_normals(normals / np.linalg.norm(normals, axis=1, keepdims=True), view.points)
+def _mapped_normals(normals: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return map_directions(normals, np.linalg.inv(matrix).T)  # the inverse transpose keeps them normal
+
+
+def _mesh_normal(view: CropView) -> np.ndarray:
+    return _mapped_normals(np.column_stack([view.scene.field(view.cells, name) for name in _NORMAL]), view.matrix)
+
+
+def _centred_xyz(view: CropView) -> np.ndarray:
+    low, high = view.points.min(axis=0), view.points.max(axis=0)
+    return view.points - np.r_[(low + high)[:2] / 2, low[2]]
 
 
 FEATURES = {
     "one": Feature(1, lambda view: np.ones(len(view.cells))),
-    "rgb": Feature(3, lambda view: colours(view.scene, view.cells), COLOUR),
+    "rgb": Feature(3, _rgb, COLOUR),
+    "signed_rgb": Feature(3, lambda view: 2 * _rgb(view) - 1, COLOUR),
     "intensity": Feature(1, _intensity, ("intensity",)),
     "returns": Feature(2, _returns, ("return_number", "number_of_returns")),
     "height": Feature(1, _height),
     "z": Feature(1, lambda view: view.cells["point"][:, 2] + view.scene.origin[2]),
-    "normal": Feature(3, _normal, turns=True),
+    "normal": Feature(
+        3, lambda view: orient_normals(_mapped_normals(view.cells["normal"], view.matrix), view.points), turns=True
+    ),
+    "mesh_normal": Feature(3, _mesh_normal, _NORMAL, turns=True),
     "column_xyz": Feature(3, lambda view: np.c_[view.points[:, :2], view.cells["point"][:, 2]], turns=True),
     "room_xyz": Feature(3, lambda view: view.cells["point"] / np.maximum(view.scene.extent, 1e-6)[None]),
+    "corner_xyz": Feature(3, lambda view: view.points - view.points.min(axis=0), turns=True),
+    "centred_xyz": Feature(3, _centred_xyz, turns=True),
+    "sensor_xyz": Feature(3, lambda view: (view.cells["point"] + view.scene.origin) @ view.matrix.T, turns=True),
 }
 
 
@@ -97,10 +123,16 @@ def feature_count(names: Iterable[str]) -> int:
     return max(columns.stop for columns in feature_columns(names).values())
 
 
-def compute_features(view: CropView, data: DataSettings) -> np.ndarray:
+def compute_features(view: CropView) -> np.ndarray:
     """[n, C] float32."""
+    data = view.settings.data
     names = dict.fromkeys(given(data.features))
     return np.column_stack([_feature(name, data.scaling or ()).compute(view) for name in names]).astype("f4")
+
+
+def spread(scenes: Sequence[Scene]) -> Sequence[Scene]:
+    """Enough of `scenes` for statistics, from all over the list."""
+    return scenes[:: -(-len(scenes) // _SAMPLED_SCENES)]
 
 
 def field_scaling(names: Iterable[str], scenes: Sequence[Scene]) -> tuple[tuple[str, float, float], ...]:
@@ -108,7 +140,7 @@ def field_scaling(names: Iterable[str], scenes: Sequence[Scene]) -> tuple[tuple[
     scaling = []
     for name in names:
         if name not in FEATURES:
-            values = np.concatenate([scene.field(scene.sample, name) for scene in scenes], dtype=np.float64)
+            values = np.concatenate([scene.field(scene.sample, name) for scene in spread(scenes)], dtype=np.float64)
             scaling.append((name, float(values.mean()), float(values.std()) or 1.0))
     return tuple(scaling)
 

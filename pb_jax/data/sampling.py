@@ -10,6 +10,8 @@ from pb_jax.data.augment import random_matrix
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop, assemble, cut, fit
+from pb_jax.data.distort import bend
+from pb_jax.geometry.grid import assign_cells, cell_members
 
 _CENTRE_NOISE = 0.1  # in crop radii
 _FULL = 0.98  # a pack takes no further crop once a level is this full: the rest would be a scrap
@@ -26,12 +28,33 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
         # A thin column would be mostly repeated points, so PointNet++ draws again.
         if not settings.crop.resample or len(rows) > given(most) // 4:
             break
+    augment = settings.augment
     if settings.crop.resample:
         rows = np.resize(rng.choice(rows, min(len(rows), given(most)), replace=False), given(most))
         rank = np.arange(len(rows))
-    crop = cut(scene, rows, rank, centre, random_matrix(rng, settings.augment)).trimmed(most or len(rows))
-    noise = rng.standard_normal(crop.points.shape, np.float32) * np.float32(settings.augment.jitter)
-    return replace(crop, points=crop.points + noise)
+    elif augment.thin_probability and rng.random() < augment.thin_probability:
+        kept = rng.random(len(rows)) >= rng.uniform(*sorted(augment.thin_shares))
+        kept[rank.argmin()] = True
+        rows, rank = rows[kept], rank[kept]
+    if settings.crop.keep == "random":
+        rank = rng.random(len(rows))
+    crop = cut(scene, rows, rank, centre, random_matrix(rng, augment))
+    if not settings.voxels:
+        crop = crop.trimmed(most or len(crop))
+    noise = rng.standard_normal(crop.points.shape, np.float32) * np.float32(augment.jitter)
+    crop = replace(crop, points=bend(crop.points + noise, rng, augment))
+    if settings.voxels:
+        voxel, coordinates = assign_cells(crop.points, given(settings.data.grid))
+        places, _ = cell_members(voxel, len(coordinates), rng.permutation(len(crop)))
+        crop = crop.taken(np.flatnonzero(places == 0))
+    return crop.trimmed(most or len(crop))
+
+
+def _sample(centres: Centres, settings: Settings, rng: np.random.Generator) -> Crop:
+    crop = draw_crop(centres, settings, rng).described(settings, rng)
+    if settings.augment.mix and rng.random() < settings.augment.mix:
+        return crop.overlaid(draw_crop(centres, settings, rng).described(settings, rng))
+    return crop
 
 
 def training_batch(centres: Centres, settings: Settings, step: int, numbers: Sequence[int] = (0,)) -> Batch:
@@ -42,9 +65,9 @@ def training_batch(centres: Centres, settings: Settings, step: int, numbers: Seq
         rng = np.random.default_rng([settings.train.seed, step, number])
         crops, room = [], capacities
         while (room > (1 - _FULL) * capacities).all():
-            drawn = draw_crop(centres, settings, rng)
+            drawn = _sample(centres, settings, rng)
             crop, pyramid = fit(drawn, room, settings)
-            crops.append(assemble(crop, pyramid, settings, labelled=True))
+            crops.append(assemble(crop, pyramid, settings))
             room = room - crops[-1].sizes
             if len(crop) < len(drawn):
                 break

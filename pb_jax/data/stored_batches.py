@@ -12,6 +12,7 @@ from pb_jax.config import Settings, given
 from pb_jax.console import say, tracked
 from pb_jax.data.batch import Batch, Level, Targets
 from pb_jax.data.centres import Centres
+from pb_jax.data.pyramid import recipe_of
 from pb_jax.data.sampling import training_batch
 from pb_jax.data.scene import Scene, load_array, read_versioned
 from pb_jax.data.store import write_json
@@ -32,10 +33,16 @@ def _named(batch: Batch) -> dict[str, np.ndarray]:
 
 def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
     """All that decides which batches the builder makes, apart from the seed."""
-    built_with = ("data.", "crop.", "batch.capacities", "batch.neighbors", "model.backbone", "model.levels", "model.k")
-    moved_by = ("augment.rotate", "augment.flip", "augment.scale", "augment.jitter")
-    identity: dict[str, Any] = {k: v for k, v in settings.flat().items() if k.startswith(built_with + moved_by)}
-    identity["guidance above level 0"] = any(settings.model.guided_levels)
+    built_with = ("data.", "crop.", "augment.", "batch.capacities", "batch.neighbors")
+    identity: dict[str, Any] = {
+        name: value
+        for name, value in settings.flat().items()
+        if name.startswith(built_with) and not name.startswith("augment.drop")  # that happens on the device
+    }
+    retro = settings.retro
+    identity["the backbone's tables"] = recipe_of(settings)
+    identity["guided levels"] = settings.model.guided
+    identity["Retro-FPN's tables"] = settings.model.retro and (retro.k, retro.rates, settings.retro_height)
     identity["training scenes"] = [scene.folder.name for scene in scenes]
     return {name: repr(value) for name, value in identity.items()}
 

@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from pb_jax.geometry.jit import kernel
+from pb_jax.geometry.jit import inlined, kernel
+
+
+@inlined
+def hash_slot(slots: np.ndarray, coordinates: np.ndarray, x: int, y: int, z: int) -> int:
+    """Where the hash table `slots` holds the row of `coordinates` for this cell, or else would."""
+    slot = (x * 0x1E3779B97F4A7C15 + y * 0x42B2AE3D27D4EB4F + z * 0x165667B19E3779F9) >> 24
+    while True:
+        slot &= len(slots) - 1
+        row = slots[slot]
+        if row < 0 or (coordinates[row, 0] == x and coordinates[row, 1] == y and coordinates[row, 2] == z):
+            return slot
+        slot += 1
 
 
 @kernel
@@ -22,19 +34,12 @@ def assign_cells(points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarra
         x = np.int64(np.floor(points[i, 0] / size))
         y = np.int64(np.floor(points[i, 1] / size))
         z = np.int64(np.floor(points[i, 2] / size))
-        slot = (x * 0x1E3779B97F4A7C15 + y * 0x42B2AE3D27D4EB4F + z * 0x165667B19E3779F9) >> 24
-        while True:
-            slot &= slots - 1
-            cell = table[slot]
-            if cell < 0:
-                cell = table[slot] = cells
-                coordinates[cell, 0], coordinates[cell, 1], coordinates[cell, 2] = x, y, z
-                cells += 1
-                break
-            if coordinates[cell, 0] == x and coordinates[cell, 1] == y and coordinates[cell, 2] == z:
-                break
-            slot += 1
-        cell_of_point[i] = cell
+        slot = hash_slot(table, coordinates, x, y, z)
+        if table[slot] < 0:
+            table[slot] = cells
+            coordinates[cells, 0], coordinates[cells, 1], coordinates[cells, 2] = x, y, z
+            cells += 1
+        cell_of_point[i] = table[slot]
     return cell_of_point, coordinates[:cells]
 
 
@@ -85,3 +90,13 @@ def cell_representatives(
         if eligible[i] and squared < best[cell]:
             best[cell], chosen[cell] = squared, i
     return chosen
+
+
+@kernel
+def cell_members(cell_of_point: np.ndarray, cells: int, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's place [N] among those of its cell when they come in `order`, and each cell's count [M]."""
+    places, counts = np.empty(len(order), np.int32), np.zeros(cells, np.int32)
+    for i in order:
+        places[i] = counts[cell_of_point[i]]
+        counts[cell_of_point[i]] += 1
+    return places, counts

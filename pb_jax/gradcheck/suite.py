@@ -48,11 +48,12 @@ def small_batch(settings: Settings, seed: int = 0, padding: int | np.ndarray = 8
     """One pack of two generated crops, with random features."""
     rng, crops = np.random.default_rng(seed), []
     for _ in range(2):
-        x, y = rng.uniform(-0.5, 0.5, (2, _CROP_POINTS))
+        cells = np.divmod(rng.choice(_CROP_CELLS**2, _CROP_POINTS, replace=False), _CROP_CELLS)  # no voxel twice
+        x, y = (cells + rng.uniform(0.01, 0.99, (2, _CROP_POINTS))) / _CROP_CELLS - 0.5
         points = np.column_stack([x, y, 0.1 * np.sin(8 * x)]) * _CROP_CELLS * given(settings.data.grid)
         labels = np.where(y > 0.4, -1, x > 0.2 * np.sin(9 * y)).astype(np.int32)
         targets = Targets(labels, *boundary_targets(points, labels, KDTree(points).query(points, 4)))
-        levels = connected_levels(recipe_of(settings).sample(points.astype(np.float32)), settings, anchors=True)
+        levels = connected_levels(recipe_of(settings).sample(points.astype(np.float32)), settings)
         features = rng.standard_normal((len(points), feature_count(given(settings.data.features))), np.float32)
         crops.append(Batch(levels, features, targets))
     return pack([crops], (crops[0].sizes + crops[1].sizes + padding).tolist())

@@ -29,7 +29,7 @@ _PACKERS = 4  # threads; each holds two batches on the device
 @functools.partial(jax.jit, static_argnames="model")
 def predict_step(variables: Variables, batch: Batch, model: PushTheBoundary) -> Array:
     """[B, N, classes + 4]: class probabilities, boundary probability and direction, or zeros for those."""
-    semantic, boundary, direction = cast(Outputs, model.apply(variables, batch))
+    semantic, boundary, direction, _ = cast(Outputs, model.apply(variables, batch))
     zeros = jnp.zeros((*semantic.shape[:2], 3), semantic.dtype)
     boundary = zeros[..., :1] if boundary is None else boundary_probability(boundary)[..., None]
     return jnp.concatenate(

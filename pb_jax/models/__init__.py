@@ -3,7 +3,21 @@
 from pb_jax.models.backbone import Backbone, Interpolation
 from pb_jax.models.build import build_model
 from pb_jax.models.kpconv import KPConv
+from pb_jax.models.minkunet import MinkUNet
 from pb_jax.models.pointnet2 import PointNet2
+from pb_jax.models.retro import RetroFPN
 from pb_jax.models.streams import Outputs, PushTheBoundary
+from pb_jax.models.transformer import PointTransformer
 
-__all__ = ["Backbone", "Interpolation", "KPConv", "Outputs", "PointNet2", "PushTheBoundary", "build_model"]
+__all__ = [
+    "Backbone",
+    "Interpolation",
+    "KPConv",
+    "MinkUNet",
+    "Outputs",
+    "PointNet2",
+    "PointTransformer",
+    "PushTheBoundary",
+    "RetroFPN",
+    "build_model",
+]

@@ -1,14 +1,17 @@
-"""What the boundary streams need of a backbone, and defaults that fit any encoder."""
+"""What the boundary streams and Retro-FPN need of a backbone, and defaults that fit any encoder."""
 
 import abc
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from pb_jax import ops
 from pb_jax.data.batch import Level
+from pb_jax.models.grouping import Vicinity
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary, leaky_relu
 
 
@@ -16,9 +19,21 @@ class Interpolation(NamedTuple):
     """Carries features [B, M, C] from the next coarser level to the N points of this one."""
 
     table: Array  # [B, N, K]
-    weights: Array  # [B, N, K]
+    weights: Array | None  # [B, N, K]; without any, the one neighbour is copied
+
+    @classmethod
+    def copying(cls, table: Array) -> "Interpolation":
+        return cls(table[..., :1], None)
+
+    @classmethod
+    def weighted(cls, levels: Sequence[Level], number: int, k: int, weigh: Callable[..., Array]) -> "Interpolation":
+        """From the `k` nearest coarse points of level `number`, by `weigh(offsets, valid)`."""
+        around = Vicinity.of(levels[number], levels[number + 1], levels[number].up[..., :k])
+        return cls(around.table, weigh(around.offsets, around.valid))
 
     def __call__(self, coarse: Array) -> Array:
+        if self.weights is None:
+            return ops.per_pack(ops.gather, coarse, self.table[..., 0])
         return ops.per_pack(ops.weighted_sum, coarse, self.table, self.weights)
 
 
@@ -58,10 +73,30 @@ class Head(nn.Module):
         return Linear(self.outputs, use_bias=True, name="output")(x)
 
 
+def _drop_half(x: Array, key: Array) -> Array:
+    """Dropout at 0.5, from one random bit per value where `nn.Dropout` draws 32."""
+    channels = x.shape[-1]
+    words = jax.random.bits(key, (*x.shape[:-1], -(-channels // 32), 1), jnp.uint32)
+    bits = words >> jnp.arange(32, dtype=jnp.uint32)[None, None, None] & 1
+    return jnp.where(bits.reshape(*x.shape[:-1], -1)[..., :channels], 2 * x, 0)
+
+
+class NormHead(nn.Module):
+    outputs: int
+    dropout: bool = False
+
+    @nn.compact
+    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+        x = nn.relu(Unary(x.shape[-1], use_bias=True, name="hidden")(x, mask, train))
+        if train and self.dropout:
+            x = _drop_half(x, self.make_rng("dropout"))
+        return Linear(self.outputs, use_bias=True, name="output")(x)
+
+
 class Backbone(abc.ABC):
     """A maker of modules: one encoder, and a decoder and a head for each stream. Subclasses are hashable.
 
-    Its host-side half, which builds the levels that these modules read, is a `pb_jax.data.pyramid.Recipe`.
+    Its host-side half, which builds the levels that these modules read, is a `pb_jax.data.recipes.Recipe`.
     """
 
     @abc.abstractmethod
@@ -76,6 +111,6 @@ class Backbone(abc.ABC):
         """Called as (features, mask, train), giving [B, N, outputs]."""
         return Head(outputs, name=name)
 
-    def standard_weights(self, offsets: Array, valid: Array, level: int) -> Array:
-        """Unguided weights [B, N, k] on the k nearest of the K coarser points at `offsets` [B, N, K, 3]."""
-        return ops.inverse_square_weights(offsets[:, :, :3], valid[:, :, :3])
+    def interpolation(self, levels: Sequence[Level], number: int) -> Interpolation:
+        """The unguided way from level `number` + 1 to level `number`."""
+        return Interpolation.weighted(levels, number, 3, ops.inverse_square_weights)

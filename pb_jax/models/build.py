@@ -7,37 +7,53 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from pb_jax.config import Settings, given
+from pb_jax.config import Settings, given, per_level
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.calibrate import default_r
 from pb_jax.data.features import feature_count
 from pb_jax.data.pyramid import connected_levels
 from pb_jax.models.backbone import Backbone
 from pb_jax.models.kpconv import KPConv
+from pb_jax.models.layers import leaky_relu
+from pb_jax.models.minkunet import MinkUNet
 from pb_jax.models.pointnet2 import PointNet2
+from pb_jax.models.retro import RetroFPN
 from pb_jax.models.streams import PushTheBoundary
+from pb_jax.models.transformer import PointTransformer
 
 Variables = dict[str, Any]  # "params", "batch_stats" and, for KPConv, "constants"
 
 
+def _backbone(settings: Settings) -> Backbone:
+    model = settings.model
+    blocks, memory = per_level(model.blocks, model.levels - 1), (model.precision, model.remat)
+    match model.backbone:
+        case "kpconv" | "kpconv_deform":
+            return KPConv(given(settings.data.grid), model.width, blocks, model.backbone == "kpconv_deform", *memory)
+        case "pointnet2":
+            return PointNet2(model.width, model.levels, *memory)
+        case "point_transformer" | "ptv2":
+            options = model.decoder_blocks, model.drop_path, model.block_relu
+            return PointTransformer(2 if model.backbone == "ptv2" else 1, blocks, model.width, *options, *memory)
+        case "minkunet":
+            return MinkUNet(blocks, model.width, model.decoder_blocks, model.decoder_widths, *memory)
+
+
 def build_model(settings: Settings) -> PushTheBoundary:
-    model, grid = settings.model, given(settings.data.grid)
-    backbone: Backbone
-    if model.backbone == "pointnet2":
-        backbone = PointNet2(model.width, model.levels, model.precision, model.remat)
-    else:
-        backbone = KPConv(grid, model.width, model.blocks, model.precision, model.remat)
+    model, retro, classes = settings.model, settings.retro, len(given(settings.data.classes))
+    activation = leaky_relu if model.backbone.startswith("kpconv") else nn.relu
     return PushTheBoundary(
-        backbone,
-        len(given(settings.data.classes)),
-        model.r or default_r(grid),
+        _backbone(settings),
+        classes,
+        model.r or default_r(given(settings.data.grid)),
         model.alpha,
         model.k,
         model.boundary,
         model.direction,
-        model.guided_levels,
+        model.guided,
         model.upsampling == "nearest",
         model.normalize_directions,
+        RetroFPN(classes, retro.width, retro.heads, retro.head_norm, activation) if model.retro else None,
     )
 
 
@@ -45,7 +61,7 @@ def _one_point_batch(settings: Settings) -> Batch:
     """No weight's shape depends on capacities or table widths, so the least batch serves to make them."""
     ones = (1,) * settings.model.levels
     settings = settings.updated({"batch.neighbors": ones})
-    levels = connected_levels([np.zeros((1, 3), np.float32)] * len(ones), settings, anchors=True)
+    levels = connected_levels([np.zeros((1, 3), np.float32)] * len(ones), settings)
     return pack([[Batch(levels, np.zeros((1, feature_count(given(settings.data.features))), np.float32))]], ones)
 
 

@@ -1,4 +1,4 @@
-"""The rigid KPConv backbone."""
+"""The KPConv backbone, rigid or deformable."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pb_jax import ops
 from pb_jax.data.batch import Level
-from pb_jax.data.pyramid import CONVOLUTION_RADIUS
-from pb_jax.models.backbone import Backbone, Decoder
+from pb_jax.data.recipes import CONVOLUTION_RADIUS, DEFORMABLE_LEVELS
+from pb_jax.models.backbone import Backbone, Decoder, Interpolation
+from pb_jax.models.grouping import Vicinity
 from pb_jax.models.layers import MaskedBatchNorm, Unary, at_precision, leaky_relu, recomputed, uniform
 
 # In cells of the level's grid.
@@ -22,30 +24,55 @@ _UPSAMPLING_CUTOFF = 1.25
 
 _UPSAMPLING_NEIGHBORS = 4  # a fifth coarse point almost never lies within the cut-off
 
+PENALTIES = "penalties"  # the collection to which deformable layers add their regulariser
+OFFSETS = "deformation"  # the name of the modules that learn at `optimizer.offset_rate`
+
 
 class Neighborhood(NamedTuple):
     """What all convolutions between the same two levels share."""
 
-    table: Array  # [B, N, K]
-    influences: Array  # [B, N, P, K]
-    mask: Array  # [B, N]
+    near: Vicinity
+    kernel: Array  # [P, 3] metres
+    extent: float  # metres
+    influences: Array  # [B, N, P, K] of the rigid kernel
+
+
+def _convolved(module: nn.Module, x: Array, table: Array, influences: Array, features: int) -> Array:
+    weights = module.param("kernel", uniform(x.shape[-1] * features), (influences.shape[2], x.shape[-1], features))
+    return ops.per_pack(partial(ops.kernel_point_conv, weights=weights), x, table, influences)
+
+
+class Deformation(nn.Module):
+    """Each point's own kernel [B, N, P, 3], moved by a rigid convolution."""
+
+    @nn.compact
+    def __call__(self, x: Array, around: Neighborhood) -> Array:
+        moves = _convolved(self, x, around.near.table, around.influences, around.kernel.size)
+        moves += self.param("bias", lambda _: np.zeros(around.kernel.size, np.float32))[None, None]
+        return around.kernel[None, None] + around.extent * moves.reshape(*moves.shape[:2], -1, 3)
 
 
 class Convolution(nn.Module):
     features: int
+    deformable: bool = False
 
     @nn.compact
     def __call__(self, x: Array, around: Neighborhood, train: bool) -> Array:
-        shape = (around.influences.shape[2], x.shape[-1], self.features)
-        weights = self.param("kernel", uniform(x.shape[-1] * self.features), shape)
-        y = ops.per_pack(partial(ops.kernel_point_conv, weights=weights), x, around.table, around.influences)
-        return leaky_relu(MaskedBatchNorm(name="norm")(y, around.mask, train))
+        influences, near = around.influences, around.near
+        if self.deformable:
+            geometry = near.offsets, near.valid, Deformation(name=OFFSETS)(x, around), around.extent
+            influences = ops.kernel_influences(*geometry)
+            if not self.is_initializing():
+                self.sow(PENALTIES, "fit_and_repulsion", ops.deformation_penalty(*geometry))
+        y = _convolved(self, x, near.table, influences, self.features)
+        return leaky_relu(MaskedBatchNorm(name="norm")(y, near.mask, train))
 
 
 class Block(nn.Module):
     """A residual bottleneck. A strided one answers at the points of the next coarser level."""
 
     features: int
+    deformable: bool = False
     strided: bool = False
 
     @nn.compact
@@ -53,47 +80,47 @@ class Block(nn.Module):
         y, narrow = x, self.features // 4
         if x.shape[-1] != narrow:
             y = leaky_relu(Unary(narrow, name="reduce")(x, mask, train))
-        y = Convolution(narrow, name="conv")(y, around, train)
-        y = Unary(self.features, name="expand")(y, around.mask, train)
+        y = Convolution(narrow, self.deformable, name="conv")(y, around, train)
+        y = Unary(self.features, name="expand")(y, around.near.mask, train)
         if self.strided:
-            x = ops.per_pack(ops.max_pool, x, around.table)
+            x = ops.per_pack(ops.max_pool, x, around.near.table)
         if x.shape[-1] != self.features:
-            x = Unary(self.features, name="shortcut")(x, around.mask, train)
+            x = Unary(self.features, name="shortcut")(x, around.near.mask, train)
         return leaky_relu(y + x)
 
 
 class Encoder(nn.Module):
-    grid: float
-    width: int
-    blocks: int
-    precision: str
-    remat: bool
+    net: "KPConv"
 
     @nn.compact
     def __call__(self, x: Array, levels: Sequence[Level], train: bool) -> list[Array]:
+        net = self.net
+
         def kernel_of(level: int) -> Array:
-            points = ops.kernel_points(_KERNEL_RADIUS * self.grid * 2**level)
+            points = ops.kernel_points(_KERNEL_RADIUS * net.grid * 2**level)
             return self.variable("constants", f"kernel_points{level}", jnp.asarray, points).value
 
         kernels = [kernel_of(level) for level in range(len(levels))]
 
         def neighborhood(queries: Level, table: Array, source: int) -> Neighborhood:
-            offsets, valid = ops.per_pack(ops.neighbor_offsets, queries.points, levels[source].points, table)
-            influences = ops.kernel_influences(
-                offsets, valid, kernels[source], _INFLUENCE_EXTENT * self.grid * 2**source
-            )
-            return Neighborhood(table, influences, queries.mask)
+            near, extent = Vicinity.of(queries, levels[source], table), _INFLUENCE_EXTENT * net.grid * 2**source
+            influences = ops.kernel_influences(near.offsets, near.valid, kernels[source], extent)
+            return Neighborhood(near, kernels[source], extent, influences)
 
-        skips, block_of = [], recomputed(Block, self.remat, 4)
+        def block(features: int, source: int, name: str, strided: bool = False) -> nn.Module:
+            deformable = net.deformable and source >= max(len(levels) - DEFORMABLE_LEVELS, 1)
+            return recomputed(Block, net.remat, 4)(features, deformable, strided, name=name)
+
+        skips = []
         for number, level in enumerate(levels):
             around = neighborhood(level, level.neighbors, number)
             if number == 0:
-                x = at_precision(Convolution(self.width // 2, name="stem")(x, around, train), self.precision)
+                x = at_precision(Convolution(net.width // 2, name="stem")(x, around, train), net.precision)
             else:
                 finer = neighborhood(level, level.down, number - 1)
-                x = block_of(x.shape[-1], strided=True, name=f"down{number}")(x, levels[number - 1].mask, finer, train)
-            for block in range(self.blocks if number else 1):
-                x = block_of(self.width * 2**number, name=f"block{number}_{block}")(x, level.mask, around, train)
+                x = block(x.shape[-1], number - 1, f"down{number}", True)(x, levels[number - 1].mask, finer, train)
+            for i in range(net.blocks[number - 1] if number else 1):
+                x = block(net.width * 2**number, number, f"block{number}_{i}")(x, level.mask, around, train)
             skips.append(x)
         return skips
 
@@ -102,16 +129,17 @@ class Encoder(nn.Module):
 class KPConv(Backbone):
     grid: float  # metres, at level 0
     width: int = 128
-    blocks: int = 2  # plain blocks on each level above 0
+    blocks: tuple[int, ...] = (2, 2, 2, 2)  # plain blocks on each level above 0
+    deformable: bool = False
     precision: str = "float32"
     remat: bool = False
 
     def encoder(self, name: str) -> nn.Module:
-        return Encoder(self.grid, self.width, self.blocks, self.precision, self.remat, name=name)
+        return Encoder(self, name=name)
 
     def decoder(self, name: str) -> nn.Module:
         return recomputed(Decoder, self.remat, 4)(name=name)
 
-    def standard_weights(self, offsets: Array, valid: Array, level: int) -> Array:
-        offsets, valid = offsets[:, :, :_UPSAMPLING_NEIGHBORS], valid[:, :, :_UPSAMPLING_NEIGHBORS]
-        return ops.standard_weights(offsets, valid, _UPSAMPLING_CUTOFF * self.grid * 2**level)
+    def interpolation(self, levels: Sequence[Level], number: int) -> Interpolation:
+        weigh = partial(ops.standard_weights, cutoff=_UPSAMPLING_CUTOFF * self.grid * 2**number)
+        return Interpolation.weighted(levels, number, _UPSAMPLING_NEIGHBORS, weigh)

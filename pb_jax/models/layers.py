@@ -16,14 +16,13 @@ M = TypeVar("M", bound=nn.Module)
 
 NORM_RATE = 0.1  # the weight of one batch in the running statistics
 
+Initializer = Callable[..., Any]
 
-def uniform(fan_in: int) -> Callable[..., Any]:
-    """Uniform within ±1/√fan_in: PyTorch's default, for which the published learning rates were tuned."""
 
+def _drawn(sample: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]) -> Initializer:
     def init(key: Array, shape: tuple[int, ...], dtype: type = jnp.float32) -> Array | np.ndarray:
         def draw(seed: Array) -> np.ndarray:
-            values = np.random.default_rng(np.asarray(seed)).random(shape, np.float32)
-            return ((2 * values - 1) / math.sqrt(fan_in)).astype(dtype)
+            return sample(np.random.default_rng(np.asarray(seed)), shape).astype(dtype)
 
         # In NumPy, because compiling a generator for each shape takes longer than a short training run.
         seed = jax.random.key_data(key)
@@ -32,6 +31,15 @@ def uniform(fan_in: int) -> Callable[..., Any]:
         return jax.pure_callback(draw, jax.ShapeDtypeStruct(shape, dtype), seed, vmap_method="sequential")
 
     return init
+
+
+def uniform(fan_in: int) -> Initializer:
+    """Uniform within ±1/√fan_in: PyTorch's default, for which the published learning rates were tuned."""
+    return _drawn(lambda rng, shape: (2 * rng.random(shape, np.float32) - 1) / math.sqrt(fan_in))
+
+
+def gaussian(deviation: float) -> Initializer:
+    return _drawn(lambda rng, shape: deviation * rng.standard_normal(shape, np.float32))
 
 
 def leaky_relu(x: Array) -> Array:
@@ -54,10 +62,11 @@ class Linear(nn.Module):
     features: int
     use_bias: bool = False
     fan_in: int | None = None
+    initializer: Initializer | None = None
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        init = uniform(self.fan_in or x.shape[-1])
+        init = self.initializer or uniform(self.fan_in or x.shape[-1])
         y = x.reshape(-1, x.shape[-1]) @ self.param("kernel", init, (x.shape[-1], self.features)).astype(x.dtype)
         if self.use_bias:
             y += self.param("bias", init, (self.features,))[None].astype(x.dtype)

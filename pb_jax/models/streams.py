@@ -1,5 +1,7 @@
 """Push-the-Boundary: boundary, direction and semantic streams on any backbone."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -8,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from pb_jax import ops
-from pb_jax.data.batch import Batch, table_targets
+from pb_jax.data.batch import Batch, Level, table_targets
 from pb_jax.models.backbone import Backbone, Interpolation
+from pb_jax.models.retro import RetroFPN
 
 
 class Outputs(NamedTuple):
@@ -18,6 +21,7 @@ class Outputs(NamedTuple):
     semantic: Array  # [B, N, classes] logits
     boundary: Array | None  # [B, N, 2] logits: inner, boundary
     direction: Array | None  # [B, N, 3], not normalised
+    coarse: tuple[Array, ...] = ()  # Retro-FPN's logits [B, N, classes] on levels 1 and up
 
 
 def boundary_probability(logits: Array) -> Array:
@@ -34,6 +38,8 @@ def clear_padding(batch: Batch) -> Batch:
             for name, into in table_targets(number).items()
             if (table := getattr(level, name)) is not None
         }
+        if level.octant is not None:
+            tables["octant"] = jnp.where(level.mask, level.octant, 0)
         levels.append(level._replace(points=jnp.where(real, level.points, 0), **tables))
     return batch._replace(levels=tuple(levels), features=jnp.where(levels[0].mask[..., None], batch.features, 0))
 
@@ -51,27 +57,25 @@ class PushTheBoundary(nn.Module):
     guided_levels: tuple[int, ...] = (0,)  # the fine levels that guided propagation fills
     nearest: bool = False  # copy from the nearest coarse point in place of standard propagation
     normalize_directions: bool = True
+    retro: RetroFPN | None = None  # takes the place of the semantic head
 
     @nn.compact
     def __call__(self, batch: Batch, train: bool = False) -> Outputs:
         levels, features, _ = clear_padding(batch)
-        mask = levels[0].mask
         skips = self.backbone.encoder("encoder")(features, levels, train)
+        standard = [self.backbone.interpolation(levels, number) for number in range(len(levels) - 1)]
+        if self.nearest:
+            standard = [Interpolation.copying(one.table) for one in standard]
+
+        def cleared(answer: Array, level: Level) -> Array:
+            return jnp.where(level.refined[..., None], answer, 0).astype(features.dtype)
+
+        def decoded(name: str, interpolations: list[Interpolation]) -> list[Array]:
+            return self.backbone.decoder(f"{name}_decoder")(skips, interpolations, levels, train)
 
         def stream(name: str, outputs: int, interpolations: list[Interpolation]) -> Array:
-            decoded = self.backbone.decoder(f"{name}_decoder")(skips, interpolations, levels, train)
-            answer = self.backbone.head(outputs, f"{name}_head")(decoded[0], mask, train)
-            return jnp.where(mask[..., None], answer, 0).astype(features.dtype)
-
-        geometry, standard = [], []
-        for number, level in enumerate(levels[:-1]):
-            offsets, valid = ops.per_pack(ops.neighbor_offsets, level.points, levels[number + 1].points, level.up)
-            geometry.append((offsets[:, :, : self.k], valid[:, :, : self.k]))
-            if self.nearest:
-                weights = valid[:, :, :1].astype(offsets.dtype)
-            else:
-                weights = self.backbone.standard_weights(offsets, valid, number)
-            standard.append(Interpolation(level.up[:, :, : weights.shape[2]], weights))
+            head = self.backbone.head(outputs, f"{name}_head")
+            return cleared(head(decoded(name, interpolations)[0], levels[0].mask, train), levels[0])
 
         boundary = stream("boundary", 2, standard) if self.boundary else None
         direction = stream("direction", 3, standard) if self.direction else None
@@ -79,13 +83,19 @@ class PushTheBoundary(nn.Module):
         for number in self.guided_levels:
             if boundary is None or direction is None:
                 raise ValueError("guided propagation needs the boundary and the direction stream")
-            guides = boundary_probability(boundary), direction
-            if number > 0:
-                guides = jax.tree.map(
-                    lambda guide, n=number: ops.per_pack(ops.gather, guide, levels[n].anchor[..., 0]), guides
-                )
-            weights = jax.vmap(ops.guided_weights, in_axes=(0, 0, 0, 0, None, None, None))(
-                *geometry[number], *guides, self.r * 2**number, self.alpha, self.normalize_directions
+            guided[number] = self._guided(levels, number, boundary_probability(boundary), direction)
+        if self.retro is None:
+            return Outputs(stream("semantic", self.classes, guided), boundary, direction)
+        finest, *coarse = map(cleared, self.retro(decoded("semantic", guided), levels, train), levels)
+        return Outputs(finest, boundary, direction, tuple(coarse))
+
+    def _guided(self, levels: Sequence[Level], number: int, *guides: Array) -> Interpolation:
+        """`guides` are the boundary probability and the direction, on level 0."""
+        if number > 0:
+            guides = tuple(ops.per_pack(ops.gather, guide, levels[number].anchor[..., 0]) for guide in guides)
+        weigh = jax.vmap(
+            partial(
+                ops.guided_weights, radius=self.r * 2**number, alpha=self.alpha, normalize=self.normalize_directions
             )
-            guided[number] = Interpolation(levels[number].up[:, :, : self.k], weights)
-        return Outputs(stream("semantic", self.classes, guided), boundary, direction)
+        )
+        return Interpolation.weighted(levels, number, self.k, lambda *geometry: weigh(*geometry, *guides))

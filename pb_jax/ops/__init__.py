@@ -4,16 +4,30 @@ Shapes: N query points, M source points, K neighbours, P kernel points, C channe
 means "no neighbour". Functions that take a table work on one pack; `jax.vmap` adds the pack axis.
 """
 
-from pb_jax.ops.convolution import kernel_influences, kernel_point_conv, kernel_points
+from pb_jax.ops.attention import attend, group_sums, neighbor_softmax
+from pb_jax.ops.convolution import deformation_penalty, kernel_influences, kernel_point_conv, kernel_points
 from pb_jax.ops.fusion import per_pack
-from pb_jax.ops.gather import gather, max_pool, neighbor_offsets, weighted_sum
+from pb_jax.ops.gather import cell_max, crop_means, gather, max_pool, neighbor_offsets, weighted_sum
 from pb_jax.ops.masked import masked_mean, masked_normalize, safe_norm, unit
-from pb_jax.ops.propagation import guided_propagation, guided_weights, inverse_square_weights, standard_weights
+from pb_jax.ops.propagation import (
+    guided_propagation,
+    guided_weights,
+    inverse_distance_weights,
+    inverse_square_weights,
+    standard_weights,
+)
+from pb_jax.ops.sparse import strided_conv, submanifold_conv
 
 __all__ = [
+    "attend",
+    "cell_max",
+    "crop_means",
+    "deformation_penalty",
     "gather",
+    "group_sums",
     "guided_propagation",
     "guided_weights",
+    "inverse_distance_weights",
     "inverse_square_weights",
     "kernel_influences",
     "kernel_point_conv",
@@ -22,9 +36,12 @@ __all__ = [
     "masked_normalize",
     "max_pool",
     "neighbor_offsets",
+    "neighbor_softmax",
     "per_pack",
     "safe_norm",
     "standard_weights",
+    "strided_conv",
+    "submanifold_conv",
     "unit",
     "weighted_sum",
 ]

@@ -1,4 +1,4 @@
-"""Rigid kernel-point convolution (KPConv)."""
+"""Kernel-point convolution (KPConv), rigid and deformable."""
 
 import functools
 
@@ -9,10 +9,11 @@ from jax import Array
 
 from pb_jax.ops.fusion import computed_once
 from pb_jax.ops.gather import gather, scatter_add
-from pb_jax.ops.masked import widened
+from pb_jax.ops.masked import masked_mean, safe_norm, widened
 
 _FAR = 1e3  # in extents: where a missing neighbour is put
 _LANES = 8
+_REPULSION_REACH = 1.2  # in extents
 
 
 def kernel_points(radius: float) -> np.ndarray:
@@ -27,15 +28,35 @@ def kernel_points(radius: float) -> np.ndarray:
     return (radius * np.vstack([[0, 0, 0], [0, 0, 1], [0, 0, -1], hexagons])).astype(np.float32)
 
 
-@jax.jit
-def kernel_influences(offsets: Array, valid: Array, kernel: Array, extent: float) -> Array:
-    """max(0, 1 − ‖offset − kernel point‖ / extent), from [N, K, 3], [N, K] and [P, 3] to [N, P, K]."""
+def _squared_distances(offsets: Array, valid: Array, kernel: Array, extent: float) -> Array:
+    """[N, P, K], in extents."""
     # Axis by axis: it vectorises over K, and distances never pass through a reduced-precision matrix product.
+    kernel = jnp.expand_dims(kernel / extent, range(offsets.ndim - kernel.ndim))
     squared = jnp.zeros((), offsets.dtype)
     for axis in range(3):
         along = computed_once(jnp.where(valid, offsets[..., axis] / extent, _FAR))[..., None, :]
-        squared += jnp.square(along - jnp.expand_dims(kernel[:, axis, None] / extent, range(valid.ndim - 1)))
-    return computed_once(1 - jnp.sqrt(jnp.clip(squared, 1e-20, 1)))
+        squared += jnp.square(along - kernel[..., axis, None])
+    return squared
+
+
+@jax.jit
+def kernel_influences(offsets: Array, valid: Array, kernel: Array, extent: float) -> Array:
+    """max(0, 1 − ‖offset − kernel point‖ / extent) as [N, P, K], from [N, K, 3] and [N, K].
+
+    `kernel` is [P, 3], or deformed for each point, [N, P, 3].
+    """
+    return computed_once(1 - jnp.sqrt(jnp.clip(_squared_distances(offsets, valid, kernel, extent), 1e-20, 1)))
+
+
+@jax.jit
+def deformation_penalty(offsets: Array, valid: Array, kernel: Array, extent: float) -> Array:
+    """2·fit + repulsion: draws deformed kernel points [N, P, 3] to the nearest neighbour, and keeps them apart."""
+    nearest = jnp.argmin(_squared_distances(offsets, valid, kernel, extent), axis=-1)
+    fit = jnp.square((jnp.take_along_axis(offsets, nearest[..., None], axis=-2) - kernel) / extent).sum(-1)
+    apart = safe_norm((kernel[..., None, :] - jax.lax.stop_gradient(kernel)[..., None, :, :]) / extent)
+    others = jnp.expand_dims(~np.eye(kernel.shape[-2], dtype=bool), range(kernel.ndim - 2))
+    repulsion = jnp.where(others, jnp.square(jnp.maximum(_REPULSION_REACH - apart, 0)), 0).sum(-1)
+    return masked_mean((2 * fit + repulsion).mean(-1), valid.any(-1))
 
 
 @jax.custom_vjp

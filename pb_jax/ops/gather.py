@@ -90,3 +90,20 @@ _max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 def max_pool(values: Array, table: Array) -> Array:
     """Channel-wise maximum [N, C] over the neighbours. A missing neighbour counts as zero, as in KPConv."""
     return _max_pool(computed_once(values), table)
+
+
+@functools.partial(jax.jit, static_argnames="cells")
+def cell_max(values: Array, cell: Array, cells: int) -> Array:
+    """The maximum [cells, C] of non-negative `values` [N, C] in each `cell` [N]; zero in an empty one."""
+    # The gradient finds the winner by equality, so `values` must be stored and not computed a second time.
+    stored = jax.lax.optimization_barrier(computed_once(widened(values)))
+    pooled = jnp.zeros((cells, values.shape[1]), stored.dtype).at[cell].max(stored, mode="drop")
+    return pooled.astype(values.dtype)
+
+
+@jax.jit
+def crop_means(values: Array, crop: Array, mask: Array) -> Array:
+    """For each point, the mean [N, C] of `values` [N, C] over the real points of its `crop` [N]."""
+    crop = jnp.where(mask, crop, len(crop))
+    counts = scatter_add(len(crop), crop, jnp.ones_like(values[:, :1]))
+    return gather(scatter_add(len(crop), crop, values) / jnp.maximum(counts, 1), crop).astype(values.dtype)

@@ -36,6 +36,12 @@ def inverse_square_weights(offsets: Array, valid: Array) -> Array:
     return _normalized(1 / (dot3(offsets, offsets) + 1e-8), valid)
 
 
+@jax.jit
+def inverse_distance_weights(offsets: Array, valid: Array) -> Array:
+    """Point Transformer's propagation."""
+    return _normalized(1 / (safe_norm(offsets) + 1e-8), valid)
+
+
 def _guided_weights_of_point(
     offsets: Array, valid: Array, boundary: Array, direction: Array, radius: float, alpha: float
 ) -> Array:

@@ -1,15 +1,19 @@
-"""The three losses, on plain arrays with any leading axes. Each is a mean, and zero over no points."""
+"""The losses, on plain arrays with any leading axes. Each is a mean, and zero over no points."""
 
+import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from pb_jax.data.batch import Targets
+from pb_jax.data.batch import Level, Targets
 from pb_jax.models.streams import Outputs
-from pb_jax.ops import masked_mean
+from pb_jax.ops import gather, masked_mean, per_pack
+from pb_jax.ops.gather import scatter_add
 
 
 class Losses(NamedTuple):
@@ -17,6 +21,7 @@ class Losses(NamedTuple):
     semantic: Array
     boundary: Array
     direction: Array
+    auxiliary: Array | float = 0.0  # Retro-FPN's coarser levels and the deformation penalty, weighted
 
 
 def _cleared(values: Array, mask: Array) -> Array:
@@ -64,3 +69,32 @@ def total_loss(
     if outputs.direction is not None:
         direction = direction_loss(outputs.direction, targets.direction, mask & targets.has_direction)
     return Losses(semantic + lambda1 * boundary + lambda2 * direction, semantic, boundary, direction)
+
+
+def level_labels(labels: Array, levels: Sequence[Level], classes: int) -> list[Array]:
+    """Labels [B, N] on each of `levels`, from those of the first.
+
+    A cell takes the majority of all level-0 points under it, with "ignored" as one more class that loses ties.
+    Where levels are subsets and so have no `parent`, a point keeps its own label.
+    """
+    carried, votes = [labels], jax.nn.one_hot(jnp.where(labels < 0, classes, labels), classes + 1)
+    for finer, level in itertools.pairwise(levels):
+        if finer.parent is None:
+            carried.append(per_pack(gather, labels, level.anchor[..., 0]))
+        else:
+            rows = level.mask.shape[1]
+            votes = per_pack(partial(scatter_add, rows), jnp.where(finer.mask, finer.parent[..., 0], rows), votes)
+            carried.append(jnp.where((winner := votes.argmax(-1)) < classes, winner, -1))
+    return carried
+
+
+def level_losses(
+    logits: Sequence[Array], labels: Array, levels: Sequence[Level], class_weights: Sequence[float] | None = None
+) -> list[Array]:
+    """The cross entropy of each level that Retro-FPN refined, from the `labels` [B, N] of level 0."""
+    levels = levels[: len(logits)]
+    carried = level_labels(labels, levels, logits[0].shape[-1])
+    return [
+        semantic_loss(own, truth, level.refined, class_weights)
+        for own, truth, level in zip(logits, carried, levels, strict=True)
+    ]

@@ -1,34 +1,57 @@
 """Optimizers and schedules. A schedule reads the share of the run that is done, so steps or minutes fit it."""
 
 import math
+from typing import Any
 
 import optax
 
 from pb_jax.config import OptimizerSettings
 
-_WARM_UP = 0.1  # share of a one-cycle run
+_LAST_RATE = 1e-4  # of a one-cycle run, as a share of the highest
 
 
-def build_optimizer(settings: OptimizerSettings) -> optax.GradientTransformation:
-    """The direction of descent; the step multiplies it by the learning rate."""
+def build_optimizer(settings: OptimizerSettings, momentum: Any = None) -> optax.GradientTransformation:
+    """The direction of descent; the step multiplies it by the learning rate, and may pass a scheduled `momentum`."""
+    momentum = settings.momentum if momentum is None else momentum
     clip, decay = optax.clip(settings.clip), optax.add_decayed_weights(settings.weight_decay)
     if settings.name == "sgd":
-        return optax.chain(clip, decay, optax.trace(settings.momentum))
-    if settings.name == "adam":
-        return optax.chain(clip, decay, optax.scale_by_adam(settings.momentum))
-    return optax.chain(clip, optax.scale_by_adam(settings.momentum, b2=0.99), decay)
+        return optax.chain(clip, decay, optax.trace(momentum, settings.nesterov))
+    adam = optax.scale_by_adam(momentum, settings.beta2, nesterov=settings.nesterov)
+    return optax.chain(clip, decay, adam) if settings.name == "adam" else optax.chain(clip, adam, decay)
 
 
 def _stair(settings: OptimizerSettings, progress: float) -> int:
-    return math.floor(progress * settings.stages + 1e-9)
+    return math.floor(progress * settings.stages + 1e-9) + sum(progress >= start for start in settings.milestones)
+
+
+def _half_cosine(progress: float) -> float:
+    """From 1 to 0."""
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+def _cycle(settings: OptimizerSettings, progress: float) -> float:
+    """From 0 to 1 over the warm-up, and back over the rest."""
+    if progress < settings.warm_up:
+        return 1 - _half_cosine(progress / settings.warm_up)
+    return _half_cosine((progress - settings.warm_up) / (1 - settings.warm_up))
 
 
 def learning_rate(settings: OptimizerSettings, progress: float) -> float:
-    if settings.schedule == "staircase":
-        return settings.learning_rate * settings.decay ** _stair(settings, progress)
-    rise = 0.04 + 0.96 * progress / _WARM_UP
-    fall = (1 + math.cos(math.pi * max(progress - _WARM_UP, 0) / (1 - _WARM_UP))) / 2
-    return settings.learning_rate * min(rise, fall)
+    match settings.schedule:
+        case "staircase":
+            share = settings.decay ** _stair(settings, progress)
+        case "cosine":
+            share = settings.decay ** _stair(settings, progress) * _half_cosine((progress * settings.stages + 1e-9) % 1)
+        case "poly":
+            share = (1 - progress) ** 0.9
+        case "one_cycle":
+            least = settings.first_rate if progress < settings.warm_up else _LAST_RATE
+            share = least + (1 - least) * _cycle(settings, progress)
+    return settings.learning_rate * share
+
+
+def momentum(settings: OptimizerSettings, progress: float) -> float:
+    return settings.momentum - settings.momentum_dip * _cycle(settings, progress)
 
 
 def norm_rate(settings: OptimizerSettings, progress: float, step: int) -> float:

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pb_jax.config import Settings, given
+from pb_jax.config import Settings, given, per_level
 from pb_jax.data.batch import Batch
 from pb_jax.devices import COMPILER_OPTIONS
 from pb_jax.models.build import Variables, build_model, initial_variables
+from pb_jax.models.kpconv import OFFSETS, PENALTIES
 from pb_jax.models.layers import NORM_RATE
 from pb_jax.training.augment import drop_features, turn_crops
-from pb_jax.training.losses import Losses, total_loss
-from pb_jax.training.optimizer import build_optimizer, learning_rate, norm_rate
+from pb_jax.training.losses import Losses, level_losses, total_loss
+from pb_jax.training.optimizer import build_optimizer, learning_rate, momentum, norm_rate
 
 
 class TrainState(NamedTuple):
@@ -26,14 +27,17 @@ class TrainState(NamedTuple):
 class Moment(NamedTuple):
     """Where a run stands. Arguments of the step, so that no schedule is compiled into it."""
 
+    seed: np.int32
     step: np.int32
     learning_rate: np.float32
+    momentum: np.float32
     norm_rate: np.float32
 
     @classmethod
     def at(cls, settings: Settings, step: int, progress: float) -> "Moment":
-        rates = learning_rate(settings.optimizer, progress), norm_rate(settings.optimizer, progress, step)
-        return cls(np.int32(step), np.float32(rates[0]), np.float32(rates[1]))
+        own = settings.optimizer
+        rates = learning_rate(own, progress), momentum(own, progress), norm_rate(own, progress, step)
+        return cls(np.int32(settings.train.seed), np.int32(step), *map(np.float32, rates))
 
 
 def initial_state(settings: Settings) -> TrainState:
@@ -41,17 +45,29 @@ def initial_state(settings: Settings) -> TrainState:
     return TrainState(variables, jax.jit(build_optimizer(settings.optimizer).init)(variables["params"]))
 
 
+def training_losses(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any]:
+    """The losses of one pass in training mode, and the updated running statistics."""
+    outputs, mutated = build_model(settings).apply(
+        variables, batch, train=True, rngs={"dropout": key}, mutable=["batch_stats", PENALTIES]
+    )
+    targets, loss = given(batch.targets), settings.loss
+    losses = total_loss(outputs, targets, batch.levels[0].mask, **loss.model_dump(exclude={"balance"}))
+    auxiliary = sum(jax.tree.leaves(mutated.get(PENALTIES)), jnp.zeros_like(losses.total))
+    total = losses.total
+    if settings.model.retro:
+        weights = per_level(settings.retro.weights, settings.model.levels)
+        _, *coarse = level_losses([outputs.semantic, *outputs.coarse], targets.labels, batch.levels, loss.class_weights)
+        auxiliary += sum(weight * own for weight, own in zip(weights[1:], coarse, strict=False))
+        total += (weights[0] - 1) * losses.semantic
+    return losses._replace(total=total + auxiliary, auxiliary=auxiliary), mutated["batch_stats"]
+
+
 def loss_and_gradients(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any, Any]:
     """The losses, their gradient by the parameters, and the updated running statistics."""
 
     def objective(params: Any) -> tuple[Array, tuple[Losses, Any]]:
-        outputs, mutated = build_model(settings).apply(
-            variables | {"params": params}, batch, train=True, rngs={"dropout": key}, mutable="batch_stats"
-        )
-        losses = total_loss(
-            outputs, given(batch.targets), batch.levels[0].mask, **settings.loss.model_dump(exclude={"balance"})
-        )
-        return losses.total, (losses, mutated["batch_stats"])
+        losses, statistics = training_losses(variables | {"params": params}, batch, key, settings)
+        return losses.total, (losses, statistics)
 
     gradients, (losses, statistics) = jax.grad(objective, has_aux=True)(variables["params"])
     return losses, gradients, statistics
@@ -71,7 +87,7 @@ def accumulated(variables: Variables, batch: Batch, key: Array, settings: Settin
         result = loss_and_gradients(variables, *item, settings)
         return jax.tree.map(lambda before, own: before + share * own, total, result), None
 
-    shapes = Losses(*[jnp.float32(0)] * 4), variables["params"], variables["batch_stats"]
+    shapes = Losses(*[jnp.float32(0)] * len(Losses._fields)), variables["params"], variables["batch_stats"]
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), (stacked, jax.random.split(key, parts)))[0]
 
 
@@ -82,16 +98,20 @@ def train_step(
     state: TrainState, batch: Batch, moment: Moment, settings: Settings, turn: bool = False
 ) -> tuple[TrainState, Losses]:
     """One update. `turn` gives crops a new rotation first, for batches that were built ahead of time."""
-    turning, dropping, dropout = jax.random.split(
-        jax.random.fold_in(jax.random.key(settings.train.seed), moment.step), 3
-    )
-    if turn:
+    turning, dropping, dropout = jax.random.split(jax.random.fold_in(jax.random.key(moment.seed), moment.step), 3)
+    if turn and settings.model.backbone != "minkunet":  # its tables are tied to the axes
         batch = turn_crops(batch, turning, settings)
     batch = drop_features(batch, dropping, settings)
     variables = state.variables
     losses, gradients, statistics = accumulated(variables, batch, dropout, settings)
-    descent, optimizer = build_optimizer(settings.optimizer).update(gradients, state.optimizer, variables["params"])
-    params = jax.tree.map(lambda p, d: p - moment.learning_rate * d, variables["params"], descent)
+    transformation = build_optimizer(settings.optimizer, moment.momentum)
+    descent, optimizer = transformation.update(gradients, state.optimizer, variables["params"])
+
+    def moved(path: tuple, weights: Array, direction: Array) -> Array:
+        slow = any(part.key == OFFSETS for part in path)
+        return weights - moment.learning_rate * (settings.optimizer.offset_rate if slow else 1) * direction
+
+    params = jax.tree.map_with_path(moved, variables["params"], descent)
     # The layers moved their statistics at NORM_RATE; rescaling that move gives any scheduled rate.
     factor = moment.norm_rate / NORM_RATE
     statistics = jax.tree.map(lambda old, new: old + factor * (new - old), variables["batch_stats"], statistics)

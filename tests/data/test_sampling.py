@@ -56,7 +56,7 @@ def test_a_full_coarse_level_shrinks_the_crop_and_overflow_is_refused(tmp_path):
     assert 0 < coarse.mask.sum() <= 16 and (finest.up[finest.mask][:, 0] < 16).all()
     crop = cut(scene, np.arange(99), np.arange(99), np.zeros(3), np.eye(3))
     with pytest.raises(ValueError, match="exceed"):
-        pack([[assemble(*fit(crop, np.array([99, 99]), settings), settings, labelled=True)]], (98, 99))
+        pack([[assemble(*fit(crop.described(settings), np.array([99, 99]), settings), settings)]], (98, 99))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -67,8 +67,8 @@ def test_augmentation_carries_directions_and_normals(tmp_path, seed):
     settings = village_settings(data__features="normal", augment__scale=0.4, data__boundary_neighbors=3)
     scene, rows = scene_of(cloud, settings, tmp_path / "scene"), np.arange(400)
     matrix = random_matrix(np.random.default_rng(seed), settings.augment)
-    crop = cut(scene, rows, rows, np.zeros(3), matrix)
-    batch = assemble(*fit(crop, np.array([400, 400]), settings), settings, labelled=True)
+    crop = cut(scene, rows, rows, np.zeros(3), matrix).described(settings, np.random.default_rng(0))
+    batch = assemble(*fit(crop, np.array([400, 400]), settings), settings)
     along = matrix @ [1, 0, 0.3]
     expected = np.where(batch.targets.labels[:, None], 1, -1) * along / np.linalg.norm(along)
     np.testing.assert_allclose(batch.targets.direction, expected, atol=1e-5)

@@ -33,7 +33,7 @@ def test_the_command_fails_on_a_planted_backward_rule(command, monkeypatch):
     monkeypatch.setattr(suite, "cases", lambda case=suite.cases()[name]: {name: case})  # noqa: B008
     monkeypatch.setattr(masked._normalize, "bwd", wrong)
     jax.clear_caches()
-    plain = ["--set", "model.guided_levels=()", "--set", "model.boundary=False", "--set", "model.direction=False"]
+    plain = ["--set", "model.streams="]
     status, output, _ = command("gradcheck", *SMALL, *plain)
     jax.clear_caches()
     failed = [line for line in output.splitlines() if line.startswith("FAILED ")]

@@ -73,7 +73,7 @@ def test_degenerate_batches_stay_finite(model, case):
     points = np.random.default_rng(0).random((count, 3), np.float32) * (case != "coincident")
     edge = np.full(count, case != "no boundary")
     labels = np.full(count, -1 if case == "all ignored" else 1, np.int32)
-    levels = connected_levels(recipe_of(settings).sample(points), settings, anchors=True)
+    levels = connected_levels(recipe_of(settings).sample(points), settings)
     crop = Batch(levels, np.ones((count, 6), np.float32), Targets(labels, edge, points * 0, edge))
     result = run(pack([[crop]], small_batch(settings).sizes.tolist()))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))

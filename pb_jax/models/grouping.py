@@ -1,0 +1,62 @@
+"""Layers over pairs of a point and a neighbour, shared by PointNet++, the Point Transformers and Retro-FPN."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import flax.linen as nn
+from jax import Array
+from jax.typing import DTypeLike
+
+from pb_jax import ops
+from pb_jax.data.batch import Level
+from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary, at_precision
+
+
+class Vicinity(NamedTuple):
+    """The neighbours of one level's points, on that level or another."""
+
+    table: Array  # [B, N, K]
+    offsets: Array  # [B, N, K, 3] from each point to its neighbours
+    valid: Array  # [B, N, K]
+    mask: Array  # [B, N]
+
+    @classmethod
+    def of(cls, level: Level, source: Level, table: Array) -> "Vicinity":
+        offsets, valid = ops.per_pack(ops.neighbor_offsets, level.points, source.points, table)
+        return cls(table, offsets, valid & level.mask[..., None], level.mask)
+
+    def gather(self, values: Array) -> Array:
+        """[B, N, K, C] from the source level's `values` [B, M, C]."""
+        return ops.per_pack(ops.gather, values, self.table)
+
+
+class PositionEncoding(nn.Module):
+    """A two-layer MLP on each pair's offset."""
+
+    hidden: int
+    features: int
+
+    @nn.compact
+    def __call__(self, around: Vicinity, dtype: DTypeLike, train: bool) -> Array:
+        x = nn.relu(Unary(self.hidden, use_bias=True, name="hidden")(around.offsets, around.valid, train))
+        return Linear(self.features, use_bias=True, name="output")(x.astype(dtype))
+
+
+class SetAbstraction(nn.Module):
+    """A shared MLP on [offset, features] of each finer point in a group, then the maximum."""
+
+    widths: Sequence[int]
+    precision: str
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Array, finer: Level, level: Level, train: bool) -> Array:
+        around = Vicinity.of(level, finer, level.down)
+        # The first layer is linear, so features pass through it once each instead of once per group.
+        fan_in = x.shape[-1] + 3
+        y = around.gather(Linear(self.widths[0], self.use_bias, fan_in, name="features")(x))
+        y += Linear(self.widths[0], fan_in=fan_in, name="offsets")(around.offsets)
+        y = at_precision(MaskedBatchNorm(name="norm")(y, around.valid, train), self.precision)
+        for i, width in enumerate(self.widths[1:]):
+            y = Unary(width, self.use_bias, name=f"mlp{i}")(nn.relu(y), around.valid, train)
+        return nn.relu(y.max(axis=2))  # missing neighbours are zero, which the ReLU makes harmless
