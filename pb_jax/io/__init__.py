@@ -1,9 +1,10 @@
-"""LAS, LAZ and PLY files to and from `PointCloud`, in chunks."""
+"""Point cloud files to and from `PointCloud`, in chunks."""
 
 from pb_jax.io.atomic import atomic_path
 from pb_jax.io.checks import checked
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
-from pb_jax.io.reading import array_source, file_source, find_clouds, header_bounds, read_cloud
+from pb_jax.io.finding import find_clouds
+from pb_jax.io.reading import array_source, file_source, header_bounds, read_cloud
 from pb_jax.io.writing import check_writable, labelled_name, write_cloud, write_labelled
 
 __all__ = [

@@ -10,7 +10,7 @@ from pb_jax.errors import InputError
 from pb_jax.io.cloud import LABEL, PointCloud
 
 
-def require_points(name: str, count: int) -> None:
+def require_points(name: str, count: int | None) -> None:
     if count == 0:
         raise InputError(f"{name}: the cloud has no points")
 

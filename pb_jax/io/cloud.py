@@ -9,6 +9,7 @@ import numpy as np
 LABEL = "label"
 COLOUR = ("red", "green", "blue")
 CHUNK_POINTS = 1_000_000
+_CHUNK_BYTES = 1 << 27
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ class Source:
     group: str = ""  # the part of a data set that it belongs to, such as "Area_5" or "test"
 
 
-def spans(count: int) -> Iterator[slice]:
-    """The rows of each chunk of a cloud of `count` points."""
-    for start in range(0, count, CHUNK_POINTS):
-        yield slice(start, min(start + CHUNK_POINTS, count))
+def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:
+    """The rows of each chunk of a cloud of `count` points. Very wide rows come in shorter chunks."""
+    step = max(1, min(CHUNK_POINTS, _CHUNK_BYTES // max(row_bytes, 1)))
+    for start in range(0, count, step):
+        yield slice(start, min(start + step, count))

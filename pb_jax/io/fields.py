@@ -9,14 +9,17 @@ from pb_jax.errors import InputError
 from pb_jax.io.cloud import COLOUR, LABEL
 
 AXES = ("x", "y", "z")
+NORMAL = ("nx", "ny", "nz")
 
 # Spelt without underscores, so that ReturnNumber, return_number and "Return Number" are one entry.
 _SPELLINGS = {
-    LABEL: "label labels class classes classification classid semantic semantics semanticlabel semclass",
+    LABEL: "label labels class classes classification classid classcode semantic semantics semanticlabel "
+    "semanticlabels semclass semlabel segment",
     "return_number": "returnnumber returnnum",
     "number_of_returns": "numberofreturns numreturns",
     "gps_time": "gpstime",
     **{colour: f"{colour[0]} diffuse{colour}" for colour in COLOUR},
+    **{name: f"normal{name[1]}" for name in NORMAL},
 }
 _ALIASES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 
@@ -37,21 +40,23 @@ def canonical_names(stored: Iterable[str], taken: Collection[str] = ()) -> list[
     """
     stored = list(stored)
     names: dict[int, str] = {}
+    used = set(taken)
     for index in sorted(range(len(stored)), key=lambda i: stored[i] != canonical(stored[i])):
         name, fallback = canonical(stored[index]), _plain(stored[index])
-        while name in taken or name in names.values():
+        while name in used:
             name = fallback = f"extra_{fallback}"
         names[index] = name
+        used.add(name)
     return [names[index] for index in range(len(stored))]
 
 
-def require_one_label(name: str, stored: Iterable[str]) -> None:
+def require_one_label(name: str, stored: Iterable[str], where: str = "") -> None:
     # Data sets disagree: beside `class`, `label` is as often an instance number as a prediction.
     candidates = [field for field in stored if canonical(field) == LABEL]
     if len(candidates) > 1:
         raise InputError(
             f"{name}: {' and '.join(map(repr, candidates))} could each hold the class codes; "
-            f"rename those that do not, for example to 'other_{_plain(candidates[-1])}'"
+            f"rename those that do not, for example to 'other_{_plain(candidates[-1])}'{where}"
         )
 
 

@@ -11,18 +11,33 @@ import numpy as np
 from laspy.vlrs.known import ExtraBytesStruct
 
 from pb_jax.errors import InputError
+from pb_jax.io import laz, units
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, spans
 from pb_jax.io.fields import AXES, LazyFields, canonical_names
-from pb_jax.io.las_layout import COMPRESSED, LASZIP, Layout, entries, read_layout
-from pb_jax.io.streams import cut_off, read_at, too_few
+from pb_jax.io.las_layout import COMPRESSED, GEOTIFF, GEOTIFF_DOUBLES, WKT, WKT_BIT, Layout, entries, read_layout
+from pb_jax.io.streams import cut_off, read_at
 from pb_jax.io.summary import Column, Summary
+
+_LIBLAS_WKT = (b"liblas", 2112)
 
 
 def count_points(stream: BinaryIO) -> int:
     return read_layout(stream).count
 
 
+def metres_per_unit(stream: BinaryIO) -> np.ndarray:
+    """[3], from the coordinate system. A file without one is taken to be in metres."""
+    layout = read_layout(stream)
+
+    def data(key: tuple[bytes, int]) -> bytes:
+        return next((record.data(stream) for record in layout.vlrs + layout.evlrs if record.key == key), b"")
+
+    stated = [units.of_geotiff(data(GEOTIFF), data(GEOTIFF_DOUBLES)), units.of_wkt(data(WKT) or data(_LIBLAS_WKT))]
+    return units.metres_per_unit(stream.name, stated[:: -1 if entries(layout.header)["encoding"] & WKT_BIT else 1])
+
+
 def bounds(stream: BinaryIO) -> np.ndarray | None:
+    """[2, 3], in the file's own units."""
     stated = entries(read_layout(stream).header)["bounds"].T[::-1].copy()
     # Writers that do not track the extent leave zeros, or a minimum above the maximum.
     return stated if np.isfinite(stated).all() and stated.any() and (stated[0] <= stated[1]).all() else None
@@ -42,8 +57,8 @@ def raw_points(stream: BinaryIO, layout: Layout) -> Iterator[tuple[slice, np.nda
     head = entries(layout.header)
     stream.seek(int(head["points_start"]))
     try:
-        decompressor = _decompressor(stream, layout) if head["format"] & COMPRESSED else None
-        for rows in spans(layout.count):
+        decompressor = laz.decompressor(stream, layout) if head["format"] & COMPRESSED else None
+        for rows in spans(layout.count, layout.point_size):
             size = (rows.stop - rows.start) * layout.point_size
             if decompressor:
                 raw = np.zeros(size, np.uint8)
@@ -51,27 +66,11 @@ def raw_points(stream: BinaryIO, layout: Layout) -> Iterator[tuple[slice, np.nda
             else:
                 raw = np.frombuffer(read_at(stream, stream.tell(), size, "points"), np.uint8)
             yield rows, raw.reshape(-1, layout.point_size)
-    except lazrs.LazrsError as error:
+    except BaseException as error:
+        # A panic in Rust arrives as a BaseException whose class cannot be imported.
+        if not isinstance(error, lazrs.LazrsError) and type(error).__name__ != "PanicException":
+            raise
         raise cut_off(stream, f"its {layout.count} points cannot be decompressed ({error})") from error
-
-
-def _decompressor(stream: BinaryIO, layout: Layout) -> lazrs.ParLasZipDecompressor:
-    start = stream.tell()
-    settings = next((record.data(stream) for record in layout.vlrs if record.key == LASZIP), b"")
-    codec = lazrs.LazVlr(settings)
-    if codec.item_size() != layout.point_size:
-        raise cut_off(stream, "its header and its compression record disagree on the size of a point")
-    stream.seek(start)
-    table = lazrs.read_chunk_table(stream, codec)  # points and bytes; a fixed-size last chunk counts as full
-    held = sum(points for points, _ in table)
-    if table and layout.point_format.id >= 6 and not codec.uses_variable_size_chunks():
-        # These formats state each chunk's true size after its first point.
-        at = start + 8 + sum(size for _, size in table[:-1]) + layout.point_size
-        held += int.from_bytes(read_at(stream, at, 4, "points"), "little") - table[-1][0]
-    if held < layout.count:
-        raise too_few(stream, layout.count, f"at most {held}")
-    stream.seek(start)
-    return lazrs.ParLasZipDecompressor(stream, settings)
 
 
 def standard_part(raw: np.ndarray, point_format: laspy.PointFormat) -> laspy.PackedPointRecord:

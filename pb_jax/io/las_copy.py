@@ -15,9 +15,12 @@ from pb_jax.io.las import column, field_decoders, raw_points, standard_part
 from pb_jax.io.las_layout import (
     COMPRESSED,
     EXTRA_BYTES,
+    GEOTIFF,
     HEADER_SIZE,
     LASZIP,
     VLR,
+    WKT,
+    WKT_BIT,
     Layout,
     entries,
     read_layout,
@@ -26,8 +29,6 @@ from pb_jax.io.prediction import Prediction
 from pb_jax.io.streams import copy_bytes, read_at
 
 _WITH_8_BIT_CLASSES = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}
-_GEOTIFF, _WKT = (b"LASF_Projection", 34735), (b"LASF_Projection", 2112)
-_WKT_BIT = 0x10  # of the global encoding
 _EXTRA_TYPES = {np.dtype(np.uint8): 1, np.dtype(np.int32): 6, np.dtype(np.float32): 9}
 _SCAN_ANGLE_STEP = 0.006  # degrees
 
@@ -39,7 +40,7 @@ def point_format_for(stream: BinaryIO, codes: Sequence[int]) -> laspy.PointForma
     if old.id not in _WITH_8_BIT_CLASSES or max(codes, default=0) <= 31:
         return old
     keys = {record.key for record in layout.vlrs + layout.evlrs}
-    if _GEOTIFF in keys and _WKT not in keys:
+    if GEOTIFF in keys and WKT not in keys:
         raise InputError(
             f"{stream.name}: point format {old.id} holds class codes up to 31, not {max(codes)}, and the "
             "newer formats do not allow this file's GeoTIFF coordinate system; convert it first to LAS 1.4 "
@@ -157,7 +158,7 @@ def _upgrade_header(head: np.ndarray, count: int) -> None:
         head["returns"][:5] = head["legacy_returns"]
     head["minor"], head["count"] = 4, count
     head["legacy_count"] = head["legacy_returns"] = 0
-    head["encoding"] |= _WKT_BIT
+    head["encoding"] |= WKT_BIT
 
 
 def _widened(raw: np.ndarray, old: laspy.PointFormat, new: laspy.PointFormat, point_size: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from laspy.vlrs.known import ExtraBytesStruct
 
 from pb_jax.errors import InputError
-from pb_jax.io.streams import cut_off, read_at, size_of, too_few
+from pb_jax.io.streams import cut_off, read_at, size_of, wrong_count
 
 # The entries of the public header that are needed here: type and byte offset.
 _ENTRIES = {
@@ -39,6 +39,8 @@ _HEADER = np.dtype(_ENTRIES)  # type: ignore[call-overload]
 OLDEST_HEADER_SIZE, HEADER_SIZE = 227, 375
 VLR, _EVLR = struct.Struct("<2x16sHH32s"), struct.Struct("<2x16sHQ32s")
 LASZIP, EXTRA_BYTES = (b"laszip encoded", 22204), (b"LASF_Spec", 4)
+GEOTIFF, GEOTIFF_DOUBLES, WKT = ((b"LASF_Projection", number) for number in (34735, 34736, 2112))
+WKT_BIT = 0x10  # of the global encoding
 COMPRESSED = 0x80  # a bit of the point format's number
 _INTERNAL_WAVEFORMS = 0x02  # a bit of the global encoding
 
@@ -86,17 +88,26 @@ def read_layout(stream: BinaryIO) -> Layout:
         raise cut_off(stream, f"no point format {format_id} has {point_size} bytes a point")
     if not head["scale"].all():
         raise cut_off(stream, "a coordinate scale is zero")
+    if not (np.abs([head["scale"], head["offset"]]) < 1e100).all():
+        raise cut_off(stream, "a coordinate scale or offset is not a usable number")
 
     count, start = int(head["count"] or head["legacy_count"]), int(head["points_start"])
+    if int(head["header_size"]) + int(head["vlr_count"]) * VLR.size > start:
+        raise cut_off(stream, "its points start inside its header")
     vlrs = _records(stream, VLR, int(head["header_size"]), int(head["vlr_count"]))
-    if start < (vlrs[-1].stop if vlrs else head["header_size"]):
+    if vlrs and start < vlrs[-1].stop:
         raise cut_off(stream, "its points start inside its header")
     evlr_start, evlr_count = int(head["evlr_start"]), int(head["evlr_count"])
     if head["minor"] == 3 and head["encoding"] & _INTERNAL_WAVEFORMS and head["waveform_start"]:
         evlr_start, evlr_count = int(head["waveform_start"]), 1
     stop = min(size_of(stream), evlr_start) if evlr_count else size_of(stream)
-    if not head["format"] & COMPRESSED and count > (held := max(0, stop - start) // point_size):
-        raise too_few(stream, count, held)
+    if not head["format"] & COMPRESSED:
+        held, rest = divmod(max(0, stop - start), point_size)
+        # A writer that was stopped leaves points that its header does not count. Padding is zeros.
+        if count > held or (
+            held > count and not rest and any(read_at(stream, stop - point_size, point_size, "points"))
+        ):
+            raise wrong_count(stream, count, held)
     evlrs = _records(stream, _EVLR, evlr_start, evlr_count)
 
     point_format = laspy.PointFormat(format_id)

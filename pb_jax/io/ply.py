@@ -1,7 +1,6 @@
 """Reads PLY files, writes new ones, and copies them with a prediction."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,14 +8,16 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud
-from pb_jax.io.fields import AXES, LazyFields
-from pb_jax.io.ply_body import binary_vertices, parse_vertices, record_type, text_rows, vertex_bytes
+from pb_jax.io.fields import AXES, NORMAL
+from pb_jax.io.ply_body import text_rows, vertex_bytes
 from pb_jax.io.ply_header import Header, property_line, read_header
 from pb_jax.io.prediction import Prediction
+from pb_jax.io.records import cloud_of, label_type, packed, read_records, record_type
+from pb_jax.io.rows import as_text, edited, typed_columns, write_lines
 from pb_jax.io.streams import copy_bytes, size_of
 from pb_jax.io.summary import Column, Summary
 
-_WELL_KNOWN = {*AXES, *COLOUR, "alpha", "nx", "ny", "nz"}
+_WELL_KNOWN = {*AXES, *COLOUR, *NORMAL, "alpha"}
 _INT32 = np.iinfo(np.int32)
 
 
@@ -28,18 +29,12 @@ def read(stream: BinaryIO) -> Iterator[PointCloud]:
     header = read_header(stream)
     if header.order:
         start, _ = vertex_bytes(stream, header)
-        for _, records in binary_vertices(stream, header, start):
-            yield _cloud({name: records[name] for name in header.properties})
+        for _, records in read_records(stream, start, header.vertex.count, record_type(header.types, header.order)):
+            yield cloud_of({name: records[name] for name in header.properties})
     else:
         for element, rows, lines in text_rows(stream, header):
             if element is header.vertex:
-                yield _cloud(parse_vertices(stream.name, header, rows, lines))
-
-
-def _cloud(columns: dict[str, np.ndarray]) -> PointCloud:
-    xyz = np.stack([columns.pop(axis) for axis in AXES], axis=1, dtype=np.float64)
-    native = {name: partial(each.astype, each.dtype.newbyteorder("=")) for name, each in columns.items()}
-    return PointCloud(xyz, LazyFields(native))
+                yield cloud_of(typed_columns(stream.name, rows, lines, header.types))
 
 
 def check_codes(target: Path, codes: Iterable[int]) -> None:
@@ -52,15 +47,17 @@ def write(out: BinaryIO, target: Path, summary: Summary, chunks: Iterable[PointC
     if LABEL in summary.columns:
         check_codes(target, summary.columns[LABEL].whole or ())
     types: dict[str, np.dtype] = dict.fromkeys(AXES, np.dtype(np.float64))
-    types |= {name: _storable(column) for name, column in summary.columns.items()}
+    types |= {name: _storable(name, column) for name, column in summary.columns.items()}
     lines = [b"ply", b"format binary_little_endian 1.0", b"element vertex %d" % summary.count]
     lines += [property_line(_stored(name), dtype) for name, dtype in types.items()]
     out.write(b"\n".join([*lines, b"end_header\n"]))
     for chunk in chunks:
-        out.write(_packed({**dict(zip(AXES, chunk.xyz.T, strict=True)), **chunk.fields}, types, "<"))
+        out.write(packed({**dict(zip(AXES, chunk.xyz.T, strict=True)), **chunk.fields}, record_type(types, "<")))
 
 
-def _storable(column: Column) -> np.dtype:
+def _storable(name: str, column: Column) -> np.dtype:
+    if name in COLOUR and column.dtype.itemsize > 2 and column.fits(0, 65535) and not column.fits(0, 1):
+        return np.dtype(np.uint8 if column.fits(0, 255) else np.uint16)  # viewers take floats to run from 0 to 1
     if column.dtype.kind == "f" or column.dtype.itemsize < 8:
         return column.dtype
     return np.dtype(np.int32 if column.fits(_INT32.min, _INT32.max) else np.float64)  # PLY has no int64
@@ -71,42 +68,30 @@ def _stored(name: str) -> str:
     return name if name in _WELL_KNOWN else f"scalar_{name}"
 
 
-def _packed(columns: Mapping[str, np.ndarray], types: Mapping[str, np.dtype], order: str) -> memoryview:
-    records = np.empty(len(columns["x"]), record_type(types, order))
-    for name in types:
-        records[name] = columns[name]
-    return records.view(np.uint8).data
-
-
 def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
     """The file in its own encoding, with the prediction in place of or after the vertex properties."""
     header = read_header(stream)
     foreign = [name for name, each in header.properties.items() if (each.name, each.dtype) != (_stored(name), "f4")]
     places = prediction.places(foreign)
-    types = header.types | {prediction.field: _label_type(header.types.get(prediction.field), prediction.codes)}
+    types = header.types | {prediction.field: label_type(header.types.get(prediction.field), prediction.codes)}
     types |= dict.fromkeys(places.values(), np.dtype(np.float32))
     out.write(_changed_header(header, types))
     if header.order:
         start, stop = vertex_bytes(stream, header)
         copy_bytes(stream, out, header.size, start)
-        for rows, records in binary_vertices(stream, header, start):
+        for rows, records in read_records(stream, start, header.vertex.count, record_type(header.types, header.order)):
             columns = {name: records[name] for name in header.properties}
-            out.write(_packed(columns | prediction.values(rows, columns, places), types, header.order))
+            out.write(packed(columns | prediction.values(rows, columns, places), record_type(types, header.order)))
         copy_bytes(stream, out, stop, size_of(stream))
     else:
         for element, rows, lines in text_rows(stream, header):
             if element is header.vertex:
-                columns = parse_vertices(stream.name, header, rows, lines)
-                out.writelines(_changed_lines(lines, list(types), prediction.values(rows, columns, places)))
+                columns = typed_columns(stream.name, rows, lines, header.types)
+                values = prediction.values(rows, columns, places)
+                changes = {list(types).index(name): as_text(each) for name, each in values.items()}
+                write_lines(out, edited(map(str.split, lines), changes))
             else:
-                out.writelines(line + b"\n" for line in lines)
-
-
-def _label_type(present: np.dtype | None, codes: Sequence[int]) -> np.dtype:
-    wanted = np.array(codes, np.int64)
-    if present is not None and (wanted.astype(present) == wanted).all():
-        return present
-    return np.dtype(np.int32)
+                write_lines(out, lines)
 
 
 def _changed_header(header: Header, types: Mapping[str, np.dtype]) -> bytes:
@@ -117,13 +102,3 @@ def _changed_header(header: Header, types: Mapping[str, np.dtype]) -> bytes:
     end = header.vertex.properties[-1].line + 1
     lines[end:end] = [property_line(_stored(name), types[name]) for name in types if name not in header.properties]
     return b"\n".join([*lines, b""])
-
-
-def _changed_lines(lines: list[bytes], names: list[str], fields: Mapping[str, np.ndarray]) -> Iterator[bytes]:
-    """Edits the text, so that the other values keep their digits."""
-    changes = sorted((names.index(name), b"%.9g" if fields[name].dtype.kind == "f" else b"%d", name) for name in fields)
-    for row, line in enumerate(lines):
-        words = line.split()
-        for index, form, name in changes:
-            words[index : index + 1] = [form % fields[name][row]]
-        yield b" ".join(words) + b"\n"

@@ -1,20 +1,14 @@
 """Walks the body of a PLY file, binary or ASCII, and makes sure that all of it is there."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
 
-from pb_jax.errors import InputError
-from pb_jax.io.cloud import spans
-from pb_jax.io.fields import AXES
 from pb_jax.io.ply_header import Element, Header
-from pb_jax.io.streams import BLOCK_BYTES, cut_off, read_at, size_of, too_few
-
-
-def record_type(types: Mapping[str, np.dtype], order: str) -> np.dtype:
-    return np.dtype(list(types.items())).newbyteorder("<" if order == "<" else ">")
+from pb_jax.io.records import record_type
+from pb_jax.io.rows import check_last_number, check_no_more, filled_lines, shown, take_rows
+from pb_jax.io.streams import BLOCK_BYTES, cut_off, read_at, size_of, wrong_count
 
 
 def vertex_bytes(stream: BinaryIO, header: Header) -> tuple[int, int]:
@@ -22,24 +16,20 @@ def vertex_bytes(stream: BinaryIO, header: Header) -> tuple[int, int]:
     bounds = [header.size]
     for element in header.elements:
         bounds.append(_end_of(stream, element, bounds[-1], header.order))
+    surplus = size_of(stream) - bounds[-1]
+    if surplus >= record_type(header.types, header.order).itemsize and read_at(
+        stream, bounds[-1], min(surplus, BLOCK_BYTES), "data"
+    ).strip(b"\0\r\n "):
+        raise cut_off(stream, f"it holds {surplus} bytes more than its header declares")
     index = header.elements.index(header.vertex)
     return bounds[index], bounds[index + 1]
-
-
-def binary_vertices(stream: BinaryIO, header: Header, start: int) -> Iterator[tuple[slice, np.ndarray]]:
-    dtype = record_type(header.types, header.order)
-    for rows in spans(header.vertex.count):
-        size = (rows.stop - rows.start) * dtype.itemsize
-        yield rows, np.frombuffer(read_at(stream, start + rows.start * dtype.itemsize, size, "points"), dtype)
 
 
 def _end_of(stream: BinaryIO, element: Element, start: int, order: str) -> int:
     done, run = 0, 1
     while done < element.count and element.properties:
-        size, counters = (
-            0,
-            list[int](),
-        )  # of the record at `start`: its bytes, and those that are list lengths
+        # Of the record at `start`: its bytes, and those that are list lengths.
+        size, counters = 0, list[int]()
         for each in element.properties:
             length = 1
             if each.counter is not None:
@@ -50,7 +40,7 @@ def _end_of(stream: BinaryIO, element: Element, start: int, order: str) -> int:
             size += length * each.dtype.itemsize
         room = min((size_of(stream) - start) // size, element.count - done)
         if room == 0:
-            raise too_few(stream, element.count, done, _rows_of(element))
+            raise wrong_count(stream, element.count, done, _rows_of(element))
         if counters:
             # Faces mostly have as many corners as the one before, so whole runs are passed at once.
             run = min(2 * run, room, BLOCK_BYTES // size + 1)
@@ -67,65 +57,22 @@ def _rows_of(element: Element) -> str:
     return "points" if element.name.lower() == "vertex" else f"{element.name!r} rows"
 
 
-def text_rows(stream: BinaryIO, header: Header) -> Iterator[tuple[Element, slice, list[bytes]]]:
+def text_rows(stream: BinaryIO, header: Header) -> Iterator[tuple[Element, slice, list[str]]]:
     """The non-blank lines of an ASCII file, in chunks, element by element."""
-    stream.seek(header.size)
-    remaining = filter(None, map(bytes.strip, stream))
-    for element in header.elements:
-        for rows in spans(element.count if element.properties else 0):
-            lines = list(islice(remaining, rows.stop - rows.start))
-            if (held := rows.start + len(lines)) < rows.stop:
-                raise too_few(stream, element.count, held, _rows_of(element))
+    check_last_number(stream)
+    remaining = filled_lines(stream, header.size)
+    for element in (each for each in header.elements if each.properties):
+        for rows, lines in take_rows(stream, remaining, element.count, len(element.properties), _rows_of(element)):
             if not _complete(lines[-1].split(), element):
-                detail = f"{element.name} row {rows.stop} has too few values: {_shown(lines[-1])}"
-                raise cut_off(stream, detail)
+                raise cut_off(stream, f"{element.name} row {rows.stop} has too few values: {shown(lines[-1])}")
             yield element, rows, lines
-    if surplus := next(remaining, None):
-        raise InputError(f"{stream.name}: more rows than the header declares, starting with {_shown(surplus)}")
+    check_no_more(stream, remaining)
 
 
-def _complete(words: list[bytes], element: Element) -> bool:
+def _complete(words: list[str], element: Element) -> bool:
     needed = 0
     for each in element.properties:
-        if each.counter is not None and needed < len(words) and words[needed].isdigit():
-            needed += int(words[needed])
+        if each.counter is not None and needed < len(words) and words[needed].isdecimal():
+            needed += int(words[needed][:20])
         needed += 1
     return needed <= len(words)
-
-
-def _shown(line: bytes) -> str:
-    return repr(line[:80].decode(errors="replace"))
-
-
-def parse_vertices(name: str, header: Header, rows: slice, lines: list[bytes]) -> dict[str, np.ndarray]:
-    table = _numbers(lines, len(header.properties))
-    if table is None:
-        low, high = 0, len(lines)
-        while high - low > 1:  # bisects for the first bad line
-            middle = (low + high) // 2
-            bad = _numbers(lines[low:middle], len(header.properties)) is None
-            low, high = (low, middle) if bad else (middle, high)
-        raise InputError(
-            f"{name}: point {rows.start + low + 1} should be {len(header.properties)} numbers "
-            f"separated by blanks, but is {_shown(lines[low])}"
-        )
-    columns = {}
-    for values, (field, each) in zip(table.T, header.properties.items(), strict=True):
-        # Coordinates keep every digit of the text: writers declare `float` even for georeferenced ones.
-        with np.errstate(invalid="ignore", over="ignore"):
-            columns[field] = values.astype(np.float64 if field in AXES else each.dtype)
-        if columns[field].dtype.kind != "f" and (wrong := columns[field] != values).any():
-            row = int(wrong.argmax())
-            raise InputError(
-                f"{name}: point {rows.start + row + 1} has {each.name} = {values[row]}, "
-                f"which the declared type {each.dtype} cannot hold"
-            )
-    return columns
-
-
-def _numbers(lines: list[bytes], width: int) -> np.ndarray | None:
-    try:
-        table = np.loadtxt(lines, comments=None, ndmin=2, encoding="latin-1")
-    except ValueError:
-        return None
-    return table if table.shape == (len(lines), width) else None

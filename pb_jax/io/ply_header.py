@@ -7,14 +7,13 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.io.fields import AXES, canonical_names, require_one_label
-from pb_jax.io.streams import cut_off
+from pb_jax.io.streams import LONGEST_LINE, cut_off
 
 _CLASSIC = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _CLASSIC |= {"float": "f4", "double": "f8"}
 _TYPES = {name: np.dtype(code) for name, code in _CLASSIC.items()}
 _TYPES |= {np.dtype(code).name: np.dtype(code) for code in [*_CLASSIC.values(), "i8", "u8"]}
 _BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": ">"}
-_LONGEST_LINE = 1 << 20  # bytes, so that a file without line ends is not read whole
 
 
 @dataclass(frozen=True)
@@ -53,11 +52,11 @@ def property_line(name: str, dtype: np.dtype) -> bytes:
 
 def read_header(stream: BinaryIO) -> Header:
     stream.seek(0)
-    if stream.readline(_LONGEST_LINE).decode("utf-8-sig", "replace").strip().lower() != "ply":
+    if stream.readline(LONGEST_LINE).decode("utf-8-sig", "replace").strip().lower() != "ply":
         raise InputError(f"{stream.name}: not a PLY file (its first line is not 'ply')")
     lines, order, elements = [b"ply"], None, list[Element]()
     while lines[-1].strip() != b"end_header":
-        line = stream.readline(_LONGEST_LINE)
+        line = stream.readline(LONGEST_LINE)
         if not line.endswith(b"\n") and line.strip() != b"end_header":
             raise cut_off(stream, "its header has no 'end_header' line")
         lines.append(line.rstrip(b"\r\n"))
@@ -66,7 +65,7 @@ def read_header(stream: BinaryIO) -> Header:
                 pass
             case ["format", encoding, _] if encoding in _BYTE_ORDERS:
                 order = _BYTE_ORDERS[encoding]
-            case ["element", name, count] if count.isdecimal():
+            case ["element", name, count] if count.isdecimal() and len(count) < 20:
                 elements.append(Element(name, int(count)))
             case ["property", "list", counter, kind, name] if elements and {counter, kind} <= _TYPES.keys():
                 elements[-1].properties.append(Property(name, _TYPES[kind], _TYPES[counter], len(lines) - 1))

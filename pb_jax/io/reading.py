@@ -1,86 +1,60 @@
-"""Finds clouds, and turns files and arrays into sources."""
+"""Turns files and arrays into sources."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
 from pb_jax.errors import InputError
-from pb_jax.io import las, ply
+from pb_jax.io import las, text
 from pb_jax.io.checks import checked, require_points
 from pb_jax.io.cloud import LABEL, PointCloud, Source, spans
 from pb_jax.io.fields import AXES, canonical_names, require_one_label
+from pb_jax.io.formats import format_of, options
 from pb_jax.io.streams import open_input
 
-# Each module has count_points, read, check_codes and write.
-_FORMATS = {".las": las, ".laz": las, ".ply": ply}
-_SUFFIXES = ", ".join(_FORMATS)
 
-
-def format_of(path: Path) -> ModuleType:
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"{path}: unsupported file type; the name must end in one of {_SUFFIXES}")
-    return _FORMATS[path.suffix.lower()]
-
-
-def find_clouds(paths: Iterable[Path]) -> list[Path]:
-    """The given files and the clouds anywhere in the given folders, sorted and each once."""
-    found = []
-    for path in map(Path, paths):
-        try:
-            if path.is_dir():
-                inside = list(_walk(path, set()))
-                if not inside:
-                    raise InputError(f"{path}: the folder holds no point clouds ({_SUFFIXES})")
-                found += inside
-            else:
-                path.stat()
-                format_of(path)
-                found.append(path)
-        except OSError as error:
-            raise InputError(f"{error.filename}: {error.strerror}") from error
-    unique: dict[str, Path] = {}
-    for path in sorted(found):
-        unique.setdefault(os.path.realpath(path), path)
-    return list(unique.values())
-
-
-def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
-    seen.add(folder.resolve())  # links may lead in a circle
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith("."):
-            continue
-        if path.is_dir():
-            if path.resolve() not in seen:
-                yield from _walk(path, seen)
-        elif path.suffix.lower() in _FORMATS:
-            yield path
-
-
-def check_header(path: Path) -> None:
+def stored_source(path: Path, columns: Sequence[str] | None = None) -> Source:
+    """As `file_source`, but in the file's own units."""
+    module, keywords = format_of(path), options(path, columns)
     with open_input(path) as stream:
-        require_points(str(path), format_of(path).count_points(stream))
+        require_points(str(path), module.count_points(stream, **keywords))
+
+    def chunks() -> Iterator[PointCloud]:
+        with open_input(path) as stream:
+            yield from checked(str(path), module.read(stream, **keywords))
+
+    return Source(str(path), chunks, (path,))
+
+
+def file_source(path: Path, columns: Sequence[str] | None = None) -> Source:
+    """A file's points in metres. Its header is checked now, and its points as they are read.
+
+    `columns` names the columns of a text file or a plain NumPy array, in order; `_` skips one.
+    """
+    path = Path(path)
+    stored, scale = stored_source(path, columns), _metres_per_unit(path, columns)
+    if (scale == 1).all():
+        return stored
+    return replace(stored, chunks=lambda: (PointCloud(each.xyz * scale, each.fields) for each in stored.chunks()))
+
+
+def _metres_per_unit(path: Path, columns: Sequence[str] | None = None) -> np.ndarray:
+    if format_of(path) not in (las, text):
+        return np.ones(3)
+    with open_input(path) as stream:
+        return format_of(path).metres_per_unit(stream, **options(path, columns))
 
 
 def header_bounds(path: Path) -> np.ndarray | None:
     """The lowest and highest corner, [2, 3] metres, if the file's header states them. Reads no points."""
     path = Path(path)
+    if format_of(path) is not las:
+        return None
     with open_input(path) as stream:
-        return las.bounds(stream) if format_of(path) is las else None
-
-
-def file_source(path: Path, columns: Sequence[str] | None = None) -> Source:
-    """A LAS, LAZ or PLY file. Its header is checked now, and its points as they are read."""
-    path = Path(path)
-    check_header(path)
-
-    def chunks() -> Iterator[PointCloud]:
-        with open_input(path) as stream:
-            yield from checked(str(path), format_of(path).read(stream))
-
-    return Source(str(path), chunks, (path,))
+        bounds = las.bounds(stream)
+    return None if bounds is None else bounds * _metres_per_unit(path)
 
 
 def array_source(cloud: PointCloud, name: str = "array") -> Source:
@@ -112,8 +86,8 @@ def _numeric(name: str, field: str, values: np.ndarray) -> np.ndarray:
     return array
 
 
-def read_cloud(path: Path) -> PointCloud:
-    """A whole file, in memory."""
-    chunks = list(file_source(path).chunks())
+def read_cloud(path: Path, columns: Sequence[str] | None = None) -> PointCloud:
+    """A whole file, in memory and in metres: the very points that the model sees."""
+    chunks = list(file_source(path, columns).chunks())
     fields = {name: np.concatenate([chunk.fields[name] for chunk in chunks]) for name in chunks[0].fields}
     return PointCloud(np.concatenate([chunk.xyz for chunk in chunks]), fields)

@@ -7,6 +7,7 @@ from typing import BinaryIO
 from pb_jax.errors import InputError
 
 BLOCK_BYTES = 1 << 24
+LONGEST_LINE = 1 << 20  # bytes, so that a file without line ends is not read whole
 
 
 def open_input(path: Path) -> BinaryIO:
@@ -26,7 +27,7 @@ def cut_off(stream: BinaryIO, detail: str) -> InputError:
     return InputError(f"{stream.name}: the file is cut off or damaged: {detail}")
 
 
-def too_few(stream: BinaryIO, claimed: int, held: int | str, what: str = "points") -> InputError:
+def wrong_count(stream: BinaryIO, claimed: int, held: int | str, what: str = "points") -> InputError:
     return cut_off(stream, f"its header promises {claimed} {what}, but it holds {held}")
 
 

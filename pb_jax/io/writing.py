@@ -1,22 +1,26 @@
 """Writes new clouds and labelled copies, in the format that the target's suffix names."""
 
+import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from types import ModuleType
+from typing import Any, BinaryIO
 
+import lazrs
 import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.io import las, las_copy, ply
 from pb_jax.io.atomic import atomic_path
-from pb_jax.io.cloud import LABEL, PointCloud, Source
+from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.fields import AXES, canonical
+from pb_jax.io.formats import COPIED, WRITTEN, format_of, options
 from pb_jax.io.prediction import FieldsOf, Prediction
-from pb_jax.io.reading import array_source, file_source, format_of
+from pb_jax.io.reading import array_source, file_source, stored_source
 from pb_jax.io.streams import open_input
 from pb_jax.io.summary import Column, summarise
 
@@ -24,7 +28,7 @@ from pb_jax.io.summary import Column, summarise
 def write_cloud(path: Path, cloud: PointCloud) -> None:
     """Writes a new LAS, LAZ or PLY file."""
     path = Path(path)
-    _check_target(path)
+    _check_target(path, ())
     source = array_source(cloud, str(path))
     summary = summarise(source.chunks())
     with _output(path) as out:
@@ -33,7 +37,8 @@ def write_cloud(path: Path, cloud: PointCloud) -> None:
 
 def labelled_name(path: Path) -> Path:
     """The name, without a folder, of a labelled copy of `path`. A copy has no COPC index, so it drops `.copc`."""
-    return Path(re.sub(r"(?i)(?<=.)\.copc(?=\.laz$)", "", Path(path).name))
+    name = Path(re.sub(r"(?i)(?<=.)\.copc(?=\.laz$)", "", Path(path).name))
+    return name if format_of(name) in COPIED else name.with_suffix(".laz")
 
 
 def check_writable(
@@ -48,14 +53,14 @@ def check_writable(
     """Raises those refusals of `write_labelled` that need no prediction. Writes nothing."""
     source, target = Path(source), Path(target)
     points = file_source(source, columns)
-    _check_target(target)
+    _check_target(target, [format_of(source)])
     real = target.resolve()  # also through `..` after a folder that is yet to be made
     if real.exists() and real.samefile(source):
         raise InputError(f"{target}: the output would overwrite the input {source}; choose another name")
-    if field is None:
-        format_of(target).check_codes(target, [*codes, *keep_codes])
-    else:
+    if field is not None:
         _check_field(points, field)
+    # Every format can hold what PLY can, and so can a new field in LAS.
+    (las if format_of(target) is las and field is None else ply).check_codes(target, [*codes, *keep_codes])
     if format_of(source) is format_of(target) is las:
         with open_input(source) as stream:
             las_copy.point_format_for(stream, codes if field is None else ())
@@ -66,7 +71,7 @@ def check_writable(
 def _check_field(source: Source, field: str) -> None:
     if not re.fullmatch(r"[A-Za-z]\w{0,31}", field, re.ASCII):
         raise InputError(f"--field {field!r}: a name is a letter and up to 31 more letters, digits or underscores")
-    if canonical(field) in {LABEL, *AXES, *next(source.chunks()).fields}:
+    if canonical(field) in {LABEL, *AXES, *COLOUR, *next(source.chunks()).fields}:
         raise InputError(f"{source.name}: --field must name a new field, and {field!r} is taken; try 'predicted_class'")
 
 
@@ -92,11 +97,11 @@ def write_labelled(
     prediction = Prediction(fields_of, extras, codes, field or LABEL, keep_codes)
     with open_input(source) as stream, _output(target) as out:
         if format_of(source) is not format_of(target):
-            _convert(file_source(source, columns), out, target, prediction)
+            _convert(stored_source(source, columns), out, target, prediction)
         elif format_of(source) is las:
             las_copy.copy(stream, out, las.is_laz(target), prediction)
         else:
-            ply.copy(stream, out, prediction)
+            format_of(source).copy(stream, out, prediction, **options(source, columns))
 
 
 def _convert(source: Source, out: BinaryIO, target: Path, prediction: Prediction) -> None:
@@ -115,8 +120,11 @@ def _convert(source: Source, out: BinaryIO, target: Path, prediction: Prediction
     format_of(target).write(out, target, replace(summary, columns=columns), labelled())
 
 
-def _check_target(target: Path) -> None:
-    format_of(target)
+def _check_target(target: Path, copied: Collection[ModuleType]) -> None:
+    if format_of(target) not in WRITTEN and not (format_of(target) in copied and format_of(target) in COPIED):
+        raise InputError(
+            f"{target}: unsupported output type; write .las, .laz or .ply, or label a file in its own format (not E57)"
+        )
     # os.path answers False where pathlib would raise, under a folder that cannot be entered.
     folder = next(parent for parent in target.absolute().parents if os.path.lexists(parent))
     if not (os.access(folder, os.W_OK | os.X_OK) and folder.is_dir()):
@@ -125,7 +133,23 @@ def _check_target(target: Path) -> None:
         raise InputError(f"{target}: this is a folder, not a file")
 
 
+class _File(io.FileIO):
+    """Remembers why a write failed, which lazrs does not pass on."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            self.failure = error
+            raise
+
+
 @contextmanager
 def _output(target: Path) -> Iterator[BinaryIO]:
-    with atomic_path(target) as path, path.open("wb") as out:
-        yield out
+    with atomic_path(target) as path, _File(path, "w") as file, io.BufferedWriter(file) as out:
+        try:
+            yield out
+        except lazrs.LazrsError as error:
+            raise file.failure or error from None

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pb_jax.errors import InputError
-from pb_jax.io import cloud, read_cloud, write_labelled
+from pb_jax.io import cloud, file_source, read_cloud, write_labelled
 
 
 @pytest.fixture
@@ -36,14 +36,14 @@ def make_las(tmp_path):
 def predict():
     """Writes a labelled copy and returns the whole prediction."""
 
-    def write(source, target, codes=(2, 6, 31), extras=("confidence", "boundary")):
-        count = len(read_cloud(source))
+    def write(source, target, codes=(2, 6, 31), extras=("confidence", "boundary"), **keywords):
+        count = sum(map(len, file_source(source, keywords.get("columns")).chunks()))
         rng = np.random.default_rng(len(codes))
         fields = {
             "label": rng.choice(codes, count),
             **{name: rng.random(count, np.float32) for name in extras},
         }
-        write_labelled(source, target, lambda rows: {name: each[rows] for name, each in fields.items()}, codes)
+        write_labelled(source, target, lambda rows: {k: each[rows] for k, each in fields.items()}, codes, **keywords)
         return fields
 
     return write
@@ -66,3 +66,110 @@ def refused(tmp_path):
         assert set(tmp_path.iterdir()) == before
 
     return check
+
+
+@pytest.fixture
+def make_e57(tmp_path):
+    """Each scan is its columns and its entries, as nested dictionaries. Integer columns get integer fields."""
+
+    def make(*scans):
+        library = pytest.importorskip("pye57").libe57
+
+        def node(value):
+            if isinstance(value, dict):
+                structure = library.StructureNode(image)
+                for name, each in value.items():
+                    structure.set(name, node(each))
+                return structure
+            if isinstance(value, np.ndarray) and value.dtype.kind == "i":
+                return library.IntegerNode(image, 0, 0, 65535)
+            return library.FloatNode(image, 0.0 if isinstance(value, np.ndarray) else float(value))
+
+        with pytest.importorskip("pye57").E57(str(path := tmp_path / "in.e57"), "w") as file:
+            image = file.image_file
+            image.extensionsAdd("las", "urn:las")
+            for columns, entries in scans:
+                scan, count = node(entries), len(next(iter(columns.values())))
+                points = library.CompressedVectorNode(image, node(columns), library.VectorNode(image, True))
+                scan.set("points", points)
+                file.data3d.append(scan)
+                arrays, buffers = {k: v.astype(float) for k, v in columns.items()}, library.VectorSourceDestBuffer()
+                for name, array in arrays.items():
+                    buffers.append(library.SourceDestBuffer(image, name, array, count, True, True))
+                writer = points.writer(buffers)
+                writer.write(count)
+                writer.close()
+        return path
+
+    return make
+
+
+@pytest.fixture
+def make_file(tmp_path, make_e57):
+    """Writes the columns x, y, z and any others, without the code under test, as one of `KINDS`."""
+
+    def make(kind, columns):
+        path, style = tmp_path / kind, kind.split(".")[0]
+        records = np.rec.fromarrays(list(columns.values()), names=list(columns))
+        rows = [
+            " ".join(f"{each:.3f}" if isinstance(each, float) else str(each) for each in r) for r in records.tolist()
+        ]
+        match path.suffix:
+            case ".las" | ".laz":
+                data = laspy.create(point_format=3 if style == "old" else 7)
+                data.header.scales, data.header.offsets = np.full(3, 0.001), np.array([5e5, 5e6, 0])
+                for name, values in columns.items():
+                    setattr(data, "classification" if name == "label" else name, values)
+                data.write(path)
+            case ".ply":
+                header = ["ply", f"format {style} 1.0", f"element vertex {len(records)}"]
+                header += [f"property {each.dtype.name} {name}" for name, each in columns.items()] + ["end_header"]
+                body = records.astype(records.dtype.newbyteorder(">")).tobytes()
+                path.write_bytes("\n".join([*header, *(rows if style == "ascii" else []), ""]).encode())
+                path.write_bytes(path.read_bytes() + (b"" if style == "ascii" else body))
+            case ".pcd":
+                pypcd4 = pytest.importorskip("pypcd4")
+                types = [each.dtype for each in columns.values()]
+                points = pypcd4.PointCloud.from_points(list(columns.values()), list(columns), types)
+                points.save(path, pypcd4.Encoding(style))
+            case ".e57":
+                names = {axis: f"cartesian{axis.upper()}" for axis in "xyz"} | {"label": "las:classification"}
+                signed = {k: v.astype(int) if v.dtype.kind == "u" else v for k, v in columns.items()}
+                make_e57(({names.get(name, name): each for name, each in signed.items()}, {})).rename(path)
+            case ".npy":
+                np.save(path, records)
+            case ".npz":
+                (np.savez_compressed if style == "deflated" else np.savez)(path, **columns)
+            case _:
+                lines = "\n".join([" ".join(columns), *([str(len(rows))] if style == "counted" else []), *rows, ""])
+                path.write_text(lines.replace(" ", ";").replace(".", ",") if style == "european" else lines)
+        return path
+
+    return make
+
+
+KINDS = "old.las old.laz new.las new.laz ascii.ply binary_big_endian.ply ascii.pcd binary.pcd binary_compressed.pcd"
+KINDS += " scan.e57 records.npy stored.npz deflated.npz blanks.xyz european.csv counted.pts"
+
+
+@pytest.fixture
+def kinds():
+    return KINDS.split()
+
+
+@pytest.fixture(params=KINDS.split())
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def random_columns():
+    """Georeferenced points on a millimetre grid, with an intensity and a label."""
+
+    def make(seed, count):
+        rng = np.random.default_rng(seed)
+        xyz = np.round(rng.uniform(-500, 500, (count, 3)) + np.array([[5e5, 5e6, 0]]), 3)
+        fields = {"intensity": rng.integers(0, 2**16, count, np.uint16), "label": rng.integers(0, 9, count, np.uint8)}
+        return dict(zip("xyz", xyz.T.copy(), strict=True)) | fields
+
+    return make

@@ -180,9 +180,9 @@ def test_a_file_cut_anywhere_is_refused(make_las, refused, name, shape):
 
 
 @pytest.mark.parametrize("name", ["in.las", "in.laz"])
-@pytest.mark.parametrize("claimed", [21, 4_000_000_000])
+@pytest.mark.parametrize("claimed", [19, 21, 4_000_000_000])
 @pytest.mark.parametrize("point_format", [3, 6])
-def test_a_header_that_claims_too_many_points(make_las, refused, name, claimed, point_format):
+def test_a_header_that_miscounts_the_points(make_las, refused, name, claimed, point_format):
     source = make_las(name, point_format, evlrs=[WKT] if point_format == 6 else [])
     patch(source, 247 if point_format == 6 else 107, "<I", claimed)
     refused(source, f"cut off.* {claimed} points")
@@ -192,7 +192,7 @@ def test_a_header_that_claims_too_many_points(make_las, refused, name, claimed, 
     ("change", "cause"),
     [
         ((0, "4s", b"ply\n"), "not a LAS"),
-        ((107, "<I", 0), "no points"),
+        ((107, "<I", 0), "promises 0 points, but it holds 20"),
         ((104, "B", 42), "no point format 42"),
         ((105, "<H", 3), "3 bytes a point"),
         ((96, "<I", 10), "inside its header"),
@@ -205,8 +205,26 @@ def test_a_damaged_header(make_las, refused, change, cause):
     refused(source, cause)
 
 
+@pytest.mark.parametrize("error", [-3, -1, 1, 2, 3])
+def test_a_miscount_shows_even_where_points_take_less_than_a_byte(tmp_path, refused, error):
+    data = laspy.create(point_format=1)
+    data.X, data.return_number = np.arange(5000), np.ones(5000, np.uint8)
+    data.write(source := tmp_path / "in.laz")
+    assert len(read_cloud(source)) == 5000
+    patch(source, 107, "<I", 5000 + error)
+    refused(source, f"{5000 + error} points")
+
+
+def test_a_new_field_takes_any_code_and_leaves_the_rest(make_las, predict):
+    source = make_las(vlrs=[GEOTIFF])
+    fields = predict(source, target := source.with_name("out.laz"), codes=(-1, 300), field="PredictedClass")
+    after = assert_copy(source, target, laspy.read(source).classification)
+    assert after.point_format.id == 3
+    assert_array_equal(after.PredictedClass, fields["label"])
+
+
 def test_real_files_survive_the_round_trip(real_data, predict, tmp_path):
-    sources = [path for path in find_clouds([real_data]) if path.suffix != ".ply"]
+    sources = [path for path in find_clouds([real_data]) if path.suffix in (".las", ".laz")]
     assert sources
     for source in sources:
         # Compression is most of the cost, so only the small files take it.

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pb_jax.errors import InputError
-from pb_jax.io import file_source, find_clouds, read_cloud
+from pb_jax.io import file_source, read_cloud
 
 ENCODINGS = ["ascii", "binary_little_endian", "binary_big_endian"]
 XYZ = np.arange(30).reshape(10, 3) * 0.001 + [5e5, 5e6, 0]
@@ -118,7 +118,7 @@ def test_untidy_text_keeps_its_digits(path):
         ([], ["0 0 0", "0 0", "0 0 0"], "point 2 should be 3 numbers"),
         ([], ["0 0 0 0"], "point 1 should be 3 numbers"),
         ([], ["0 0 0\n1 1 1"], "more rows than the header declares"),
-        (["uchar class"], ["0 0 0 300"], "point 1 has class = 300"),
+        (["uchar class"], ["0 0 0 300"], "point 1 has label = 300"),
     ],
 )
 def test_bad_text(path, refused, small_chunks, properties, rows, cause):
@@ -156,10 +156,14 @@ def test_bad_values_are_named_by_point(path, small_chunks, row, cause):
         read_cloud(text(path, ["float label"], *["0 0 0 1"] * 8, row))
 
 
-def test_real_files_are_read_and_copied(real_data, predict, path):
-    sources = [each for each in find_clouds([real_data]) if each.suffix == ".ply"]
-    assert sources
-    for source in sources:
-        fields, before, after = predict(source, path), read_cloud(source), read_cloud(path)
-        assert_array_equal(after.xyz, before.xyz)
-        np.testing.assert_equal(dict(after.fields), {**before.fields, **fields})
+def test_a_cut_inside_the_last_number_shows_where_decimals_are_padded(path, refused):
+    data = text(path, [], "0.10 0.20 0.30", "0.10 0.20 0.31", "0.10 0.20 10.32").read_bytes()
+    for missing in range(2, 6):
+        path.write_bytes(data[:-missing])
+        refused(path, "inside the last number")
+
+
+def test_binary_points_beyond_the_count_are_not_dropped(path, refused):
+    data = mesh(path, "binary_little_endian", faces_first=True).read_bytes()
+    path.write_bytes(data.replace(b"vertex 10", b"vertex 9"))
+    refused(path, "29 bytes more")

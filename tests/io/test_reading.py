@@ -17,16 +17,38 @@ def test_find_clouds(tmp_path):
     assert find_clouds([tmp_path / "b.LAZ", tmp_path]) == [tmp_path / "a/c.ply", tmp_path / "b.LAZ"]
 
 
+def test_side_files_are_left_out_of_a_folder(tmp_path, make_las, caplog):
+    files = {
+        "README.txt": "1 2 3",
+        "notes.txt": "Flown on 12 03 2024\n",
+        "index.csv": "tile,x,y,z\na.laz,1,2,3\nb.laz,4,5,6\n",
+    }
+    files |= {"extents.csv": "id,xmin,ymin,xmax,ymax\n1,0,0,9,9\n", "dem.asc": "ncols 3\n1 2 3\n", "scan.txt": "1 2 3"}
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    np.save(tmp_path / "weights.npy", np.ones(4))
+    tile = make_las()
+    assert find_clouds([tmp_path]) == [tile, tmp_path / "scan.txt"]
+    assert ["extents.csv" in message for message in caplog.messages] == [True]
+
+
+def test_a_doubtful_table_among_its_kind_is_kept_to_be_reported(tmp_path):
+    (tmp_path / "a.txt").write_text("1 2 3")
+    (tmp_path / "b.txt").write_text("1 2 3 4")
+    assert find_clouds([tmp_path]) == [tmp_path / "a.txt", tmp_path / "b.txt"]
+
+
 @pytest.mark.parametrize(
-    ("name", "cause"), [("gone", "No such file"), ("", "holds no point clouds"), ("a.txt", "unsupported")]
+    ("name", "cause"), [("gone", "No such file"), ("", "holds no point clouds"), ("a.doc", "unsupported")]
 )
 def test_find_clouds_refuses(tmp_path, name, cause):
-    (tmp_path / "a.txt").touch()
+    (tmp_path / "a.doc").touch()
+    (tmp_path / "README.txt").write_text("Tiles to follow")
     with pytest.raises(InputError, match=f"{tmp_path.name}.*{cause}"):
         find_clouds([tmp_path / name])
 
 
-@pytest.mark.parametrize("name", ["a.las", "a.laz", "a.ply"])
+@pytest.mark.parametrize("name", ["a.las", "a.laz", "a.ply", "a.pcd", "a.e57", "a.npy", "a.npz", "a.csv"])
 def test_missing_and_empty_files(tmp_path, refused, name):
     refused(tmp_path / name, "No such file")
     (tmp_path / name).touch()

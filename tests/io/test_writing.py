@@ -24,6 +24,11 @@ def test_a_new_file_keeps_precision_and_fields(tmp_path, small_chunks, suffix):
         assert_array_equal(cloud.fields[name], values)
 
 
+def test_whole_colours_become_bytes_in_ply(tmp_path):
+    write_cloud(tmp_path / "a.ply", PointCloud(XYZ, {"red": COUNTS * 10.0}))
+    assert_array_equal(read_cloud(tmp_path / "a.ply").fields["red"], (COUNTS * 10).astype(np.uint8), strict=True)
+
+
 @pytest.mark.parametrize("extent", [0, 1e-2, 1e7])
 def test_the_las_scale_suits_the_extent(tmp_path, extent):
     xyz = np.random.default_rng(0).random((20, 3)) * extent + 45.5

@@ -1,0 +1,67 @@
+import zipfile
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from pb_jax.errors import InputError
+from pb_jax.io import read_cloud
+
+XYZ = np.random.default_rng(0).random((20, 3)) * 100
+LABELS = np.arange(20)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f8", ">f4"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz"])
+def test_a_plain_table(tmp_path, predict, small_chunks, order, dtype, suffix):
+    table, columns = np.c_[LABELS, XYZ, LABELS].astype(dtype, order=order), ["_", "x", "y", "z", "class"]
+    (np.save if suffix == ".npy" else np.savez_compressed)(path := tmp_path / f"in{suffix}", table)
+    with pytest.raises(InputError, match=r"what its 5 columns are.*--columns"):
+        read_cloud(path)
+    assert_array_equal(read_cloud(path, columns).fields["label"], LABELS)
+    fields = predict(path, target := path.with_stem("out"), columns=columns)
+    after = read_cloud(target, columns)
+    assert_array_equal(after.xyz, table[:, 1:4])
+    assert_array_equal(after.fields["label"], fields["label"])
+    assert_array_equal(np.load(target)["confidence"], fields["confidence"])
+
+
+def test_an_archive_keeps_its_other_arrays(tmp_path, predict, small_chunks):
+    colour = np.arange(60, dtype=np.uint8).reshape(20, 3)
+    arrays = {"coord": XYZ, "color": colour, "segment": LABELS[:, None], "origin": XYZ[0], "notes": np.array({})}
+    np.savez(path := tmp_path / "in.npz", **arrays)
+    expected = {"red": colour[:, 0], "green": colour[:, 1], "blue": colour[:, 2], "label": LABELS}
+    np.testing.assert_equal(dict(read_cloud(path).fields), expected)
+    fields = predict(path, target := path.with_stem("out"))
+    assert_array_equal(np.load(target)["segment"], fields["label"][:, None], strict=True)
+    with zipfile.ZipFile(path) as before, zipfile.ZipFile(target) as after:
+        assert all(after.read(name) == before.read(name) for name in before.namelist() if name != "segment.npy")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        (np.array([{}]), "pickled"),
+        (LABELS, r"\[N, 3 or more\], not \[20\]"),
+        (np.zeros((3, 5000)), "transposed"),
+        (XYZ[:0], "no points"),
+        (np.zeros(2, [("x", "f4"), ("y", "f4")]), "no z"),
+        ({"a": XYZ, "b": XYZ}, "call the points' array 'xyz'"),
+        ({"xyz": np.array([{}])}, "pickled"),
+        ({"xyz": XYZ, "labels": LABELS[:5]}, "must be 20 numbers"),
+        ({"xyz": XYZ, "labels": LABELS, "class": LABELS}, "could each hold"),
+    ],
+)
+def test_refusals(tmp_path, refused, arrays, cause):
+    if isinstance(arrays, dict):
+        np.savez(path := tmp_path / "in.npz", **arrays)
+    else:
+        np.save(path := tmp_path / "in.npy", arrays)
+    refused(path, cause)
+
+
+def test_a_header_that_claims_too_many_points(tmp_path, refused):
+    np.save(path := tmp_path / "in.npy", XYZ)
+    path.write_bytes(path.read_bytes().replace(b"(20, 3), }          ", b"(200000000000, 3), }"))
+    refused(path, r"promises an array of shape \[200000000000, 3\]")
