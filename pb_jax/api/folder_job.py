@@ -74,7 +74,7 @@ class FolderJob:
         try:
             yield
         except (InputError, FloatingPointError) as error:
-            if len(self._targets) == 1:
+            if len(self._targets) == 1 or isinstance(error, OSError):
                 raise
             say(f"error: {error}")
             if self._targets[path].exists():
@@ -105,7 +105,7 @@ class FolderJob:
                     return show(float(np.interp(done, [0, 1], span)), note)
 
                 with self._tolerating(file.source.files[0]), margins.lent_to(i) as context:
-                    with Receipt(file.target).writing(key) as path:
-                        points = label(file.source, context, path, on_progress)
+                    with Receipt(file.target).writing(key):
+                        points = label(file.source, context, file.target, on_progress)
                     left = f"; {place}, {on_progress(1)}" if len(keys) > 1 else ""
                     say(f"Wrote {file.target} ({points:,} points{left})")

@@ -23,9 +23,7 @@ _CLOUDS = "LAS, LAZ, PLY, PCD, E57, NPY, NPZ or text files"
 Data = Annotated[list[Path], typer.Argument(help=f"{_CLOUDS}, folders of them, or prepared folders.")]
 Columns = Annotated[
     str | None,
-    typer.Option(
-        metavar="x,y,z,...", help="What each column of a text or NumPy file holds, as in x,y,z,intensity,label."
-    ),
+    typer.Option(metavar="x,y,z,...", help="What each column of a text or NumPy file holds, as in x,y,z,label."),
 ]
 RunPath = Annotated[Path, typer.Argument(help="A folder that `train` wrote.")]
 Config = Annotated[Path | None, typer.Option(help="A Python file whose get_config() gives the settings.")]

@@ -7,7 +7,6 @@ import hashlib
 import importlib.metadata
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -39,9 +38,13 @@ def model_key(variables: Variables, settings: Settings) -> str:
     return key_of(weights.hexdigest(), settings.model_dump(mode="json"))
 
 
+def _record_path(kind: str, digest: str) -> Path:
+    return cache_dir() / kind / digest[:2] / f"{digest}.json"  # every write lists its folder, so folders stay small
+
+
 def cached_outline(source: Source, preparation: Preparation, key: str) -> Outline:
     """`key` stands for the source's content and for `preparation`."""
-    path = cache_dir() / "outlines" / f"{key}.json"
+    path = _record_path("outlines", key)
     with suppress(OSError, ValueError, TypeError, KeyError):
         stored = json.loads(path.read_bytes())
         return Outline(stored.pop("points"), **{name: np.array(value) for name, value in stored.items()})
@@ -56,8 +59,7 @@ class Receipt:
     def __init__(self, target: Path) -> None:
         self._target = target
         name = hashlib.sha256(os.fsencode(target.parent.resolve() / target.name)).hexdigest()[:32]
-        self._path = cache_dir() / "receipts" / f"{name}.json"
-        self._scratch = target.with_name(f".partial-{name}")
+        self._path = _record_path("receipts", name)
 
     def key(self) -> str | None:
         """What the target was made from; `None` if it is missing, was changed since, or is no output of ours."""
@@ -67,18 +69,12 @@ class Receipt:
         return None
 
     @contextmanager
-    def writing(self, key: str) -> Iterator[Path]:
-        """Yields the path to write, which becomes the target. What a killed writer left there is cleared."""
+    def writing(self, key: str) -> Iterator[None]:
+        """Records what the block writes to the target. The lock keeps another job's output from getting this key."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self._path.with_suffix(".lock")):
-            shutil.rmtree(self._scratch, ignore_errors=True)
-            self._scratch.mkdir(parents=True)
-            try:
-                yield (path := self._scratch / self._target.name)
-                write_json(self._path, {"key": key, "digest": _digest(path)})
-                path.replace(self._target)
-            finally:
-                shutil.rmtree(self._scratch, ignore_errors=True)
+            yield
+            write_json(self._path, {"key": key, "digest": _digest(self._target)})
 
 
 def _digest(path: Path) -> str:

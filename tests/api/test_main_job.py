@@ -1,11 +1,14 @@
 """Train, evaluate and predict as a user would, on one small run."""
 
+import errno
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import laspy
@@ -84,6 +87,137 @@ def test_a_moved_run_labels_a_folder(home, tmp_path):
     assert written == [tmp_path / "out/a.LAZ", tmp_path / "out/more/b.ply"]
     expected = pb_jax.predict(home / "run", home / "train/more/b.ply").labels
     np.testing.assert_array_equal(pb_jax.read_cloud(written[1]).fields["label"], expected)
+
+
+def part(cloud, rows):
+    return PointCloud(cloud.xyz[rows], {name: values[rows] for name, values in cloud.fields.items()})
+
+
+def labels_in(path):
+    return pb_jax.read_cloud(path).fields["label"]
+
+
+@pytest.mark.parametrize("stray", [[-1e6, -0.37, -0.2], [15, 15, 1e6], [3, 1e6, 0]])
+def test_a_stray_point_changes_no_other_prediction(home, stray):
+    cloud, run = village(7), pb_jax.load(home / "run")
+    spoilt = part(cloud, np.r_[0, : len(cloud)])
+    spoilt.xyz[0] = stray
+    for plain, found in zip(pb_jax.predict(run, cloud, votes=2), pb_jax.predict(run, spoilt, votes=2), strict=True):
+        np.testing.assert_allclose(found[1:], plain, atol=1e-5)
+
+
+def test_votes_on_disk_give_what_votes_in_memory_give(home, monkeypatch):
+    cloud, run = village(7), pb_jax.load(home / "run")
+    expected = pb_jax.predict(run, cloud)
+    monkeypatch.setattr("pb_jax.data.mapped.WINDOW_BYTES", 4096)
+    monkeypatch.setattr("pb_jax.io.cloud.CHUNK_POINTS", 1000)
+    jax.tree.map(np.testing.assert_array_equal, pb_jax.predict(run, cloud), expected)
+
+
+def test_adjoining_files_are_labelled_as_one_and_overlapping_ones_apart(home, tmp_path):
+    cloud, run = village(7), pb_jax.load(home / "run")
+    cloud.fields["intensity"][:] = 500  # each file is its own yardstick for intensity, which would blur the match
+    west = cloud.xyz[:, 0] < 8  # through the house
+    for name, rows in {"a": west, "b": ~west}.items():
+        pb_jax.write_cloud(tmp_path / f"tiles/{name}.laz", part(cloud, rows))
+
+    def confidence(*data, **options):
+        written = pb_jax.predict_files(run, data, tmp_path / "out", extras=True, **options)
+        return pb_jax.read_cloud(next(path for path in written if path.name == "a.laz")).fields["confidence"]
+
+    whole, alone = pb_jax.predict(run, cloud).confidence[west], confidence(tmp_path / "tiles", context=False)
+    assert np.abs(confidence(tmp_path / "tiles") - whole).max() < 1e-3 < 1e-2 < np.abs(alone - whole).max()
+    pb_jax.write_cloud(tmp_path / "tiles/scan.laz", village(8))
+    np.testing.assert_array_equal(confidence(tmp_path / "tiles"), alone)
+
+
+def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys):
+    run, out = pb_jax.load(home / "run"), tmp_path / "labelled"  # inside the input folder
+
+    def write_tile(name, x, seed=0):
+        cloud = village(seed, 700, 10.0)
+        pb_jax.write_cloud(tmp_path / f"{name}.laz", PointCloud(cloud.xyz + np.array([x, 0, 0]), cloud.fields))
+
+    def labelled(run=run, **options):
+        capsys.readouterr()
+        assert len(pb_jax.predict_files(run, tmp_path, out, **options)) == 3
+        return "".join(re.findall(r"Wrote \S+(\w)\.laz", capsys.readouterr().err))
+
+    for name, x in {"a": 0, "b": 10, "c": 500}.items():
+        write_tile(name, x)
+    assert labelled() == "abc" and labelled() == ""
+    write_tile("a", 0, seed=1)
+    assert labelled() == "ab"  # b borrows from it
+    (out / "c.laz").unlink()
+    assert labelled() == "c"
+    assert labelled(keep_codes=[9]) == "abc" and labelled(keep_codes=[9], votes=2) == "abc" and labelled() == "abc"
+    assert labelled(replace(run, variables=jax.tree.map(lambda weights: weights * 1.01, run.variables))) == "abc"
+
+    def skipped():
+        pb_jax.predict_files(run, tmp_path / "c.laz", out)
+        return "Skipped" in capsys.readouterr().err
+
+    assert not skipped() and skipped()
+    shutil.copy(tmp_path / "c.laz", out / "c.laz")
+    assert not skipped()
+
+
+def test_a_folder_job_goes_on_after_bad_files_and_then_fails(home, bad, tmp_path, command):
+    files = [bad / "cut.laz", bad / "dark.las", bad / "empty.laz", bad / "unclassified.las"]
+    status, _, messages = command("predict", home / "run", *files, "--out", tmp_path)
+    assert status == 1 and [path.name for path in tmp_path.iterdir()] == ["unclassified.las"]
+    assert "cut off" in messages and "the file is empty" in messages and "needs intensity" in messages
+    assert "ETA" in messages
+    assert messages.splitlines()[-1] == f"error: 3 of 4 files could not be labelled: {', '.join(map(str, files[:3]))}"
+
+
+def test_a_full_disk_stops_a_folder_job_at_once(home, tmp_path, command, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("pb_jax.data.mapped.new_file", full)
+    status, _, messages = command("predict", home / "run", home / "train", "--out", tmp_path)
+    assert status == 1 and messages.count("error: ") == 1 and "No space left" in messages
+
+
+def test_a_new_field_and_kept_codes(home, tmp_path, command):
+    truth, predicted = labels_in(home / "val.laz"), pb_jax.predict(home / "run", home / "val.laz").labels
+    line = "predict", home / "run", home / "val.laz", "--out", tmp_path / "out.laz"
+    assert command(*line, "--field", "guess")[0] == 0
+    np.testing.assert_array_equal(laspy.read(tmp_path / "out.laz").guess, predicted)
+    np.testing.assert_array_equal(labels_in(tmp_path / "out.laz"), truth)
+    assert command(*line, "--keep-codes", "9,3")[0] == 0
+    np.testing.assert_array_equal(labels_in(tmp_path / "out.laz"), np.where(np.isin(truth, [9, 3]), truth, predicted))
+
+
+def test_columns_reach_every_reader_and_never_meet_a_stale_scene(home, tmp_path, command):
+    cloud, path = village(2), tmp_path / "cloud.txt"
+    label = cloud.fields["label"]
+    np.savetxt(path, np.column_stack([label, cloud.fields["intensity"], cloud.xyz, 0 * label + 6]), "%g")
+    columns = "--columns", "label,intensity,x,y,z,other"
+    assert json.loads(command("inspect", path, "--json", *columns)[1])["classes"]["9"] == (label == 9).sum()
+    assert json.loads(command("evaluate", home / "run", path, "--json", *columns)[1])["oa"] > 90
+    swapped = "--columns", "other,intensity,x,y,z,label"
+    assert json.loads(command("evaluate", home / "run", path, "--json", *swapped)[1])["oa"] < 30
+    assert command("prepare", path, "--out", tmp_path / "prepared", *columns)[0] == 0
+    assert command("predict", home / "run", path, "--out", tmp_path / "out.laz", *columns)[0] == 0
+    expected = pb_jax.predict(home / "run", path, columns=columns[1].split(",")).labels
+    np.testing.assert_array_equal(labels_in(tmp_path / "out.laz"), expected)
+
+
+def test_train_hands_on_its_options(home, command, monkeypatch):
+    calls = []
+    monkeypatch.setattr(pb_jax, "train", lambda data, out, **options: calls.append(options), raising=False)
+    command("train", home / "train", "--out", "unused", "--backbone", "pointnet2", "--init-from", home / "run")
+    assert calls[0]["overrides"] == {"model.backbone": "pointnet2"} and calls[0]["init_from"] == home / "run"
+
+
+def test_only_unlike_data_draw_a_warning(home, capsys):
+    cloud, run = village(7, 1500, 15.0), pb_jax.load(home / "run")
+    pb_jax.predict(run, cloud)
+    assert "unlike" not in capsys.readouterr().err
+    pb_jax.predict(run, PointCloud(cloud.xyz / 0.3048, cloud.fields))
+    assert "unlike the training data" in capsys.readouterr().err
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(home, tmp_path, monkeypatch):
@@ -171,6 +305,8 @@ def bad(home):
         ("predict ../run ../val.laz --out ../val.laz", "input"),
         ("predict ../run ../train --out ../train", "never overwritten"),
         ("predict ../run ../train --out OUT.laz", "name a folder"),
+        ("predict ../run ../val.laz --out OUT.laz --keep-codes noise", "whole numbers"),
+        ("predict ../run ../val.laz --out OUT.laz --field intensity", "new field"),
         ("predict . ../val.laz --out OUT.laz", "not a run folder"),
         ("predict damaged ../val.laz --out OUT.laz", "damaged checkpoint"),
         ("evaluate ../run unclassified.las", "unclassified.las: no labels"),
@@ -179,8 +315,9 @@ def bad(home):
         ("train ../train --out OUT --class a=40 --class b=41", "no labels of any class"),
         ("train ../train --out OUT --set model.widht=8", "did you mean model.width"),
         ("train ../train --out OUT --set model.width=wide", "model.width cannot be 'wide'"),
-        ("train ../train --out OUT --set model.boundary=false", "needs both other streams"),
+        ("train ../train --out OUT --set model.guided_levels=4", "the coarsest level"),
         ("train ../train --out OUT --config typo.py", "typo.py"),
+        ("train ../train --out OUT --backbone pointnet", "model.backbone cannot be 'pointnet'"),
         ("train ../train --out OUT --steps 0", "train.steps"),
     ],
 )
