@@ -11,6 +11,7 @@ import jax
 from pb_jax import devices
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Classes, Config, Data, Inputs, PathLike
+from pb_jax.api.run_plan import plan_run
 from pb_jax.config import Settings, given
 from pb_jax.console import say
 from pb_jax.data import likeness, stored_batches
@@ -23,10 +24,10 @@ from pb_jax.data.scene import Scene
 from pb_jax.errors import InputError
 from pb_jax.models.build import count_parameters
 from pb_jax.runs import Run, RunFolder
+from pb_jax.runs.manifest import Manifest
 from pb_jax.runtime import setup_jax
 from pb_jax.training.loop import fit
 
-_DEFAULT_STEPS = 3000
 _FEW_STEPS = 50
 
 
@@ -36,6 +37,7 @@ def train(
     *,
     val: Data | None = None,
     classes: Classes = None,
+    init_from: Run | PathLike | None = None,
     config: Config = None,
     overrides: Mapping[str, Any] | None = None,
     steps: int | None = None,
@@ -48,21 +50,18 @@ def train(
 
     `classes` maps names to codes, as in {"ground": 2, "vegetation": [5, 3, 4]}. `overrides` maps settings to
     values, as in {"model.width": 64}. `minutes` counts from `started`, a `time.monotonic()`, by default now.
+    `init_from` is a run to fine-tune, which also gives the network, grid, features and classes their defaults.
     """
     started = started or time.monotonic()
     setup_jax()
     folder = RunFolder(os.fspath(out))
-    folder.check_usable()
     own, held = Inputs.of(data), Inputs([], []) if val is None else Inputs.of(val)
     options = {"steps": steps, "minutes": minutes, "seed": seed, "checkpoint_every": checkpoint_every}
     changes = {**(overrides or {}), **{f"train.{k}": v for k, v in options.items() if v is not None}}
-    base = own.prepared[0].settings if own.prepared else None
-    settings = inputs.requested_settings(config, classes, changes, base)
-    if base:
-        settings = settings.filled({name: value for name, value in base.flat().items() if name.startswith("data.")})
-    if settings.train.minutes is None:
-        settings = settings.filled({"train.steps": _DEFAULT_STEPS})
-    settings = _with_packs(settings)
+    plan = plan_run(folder, config, classes, changes, own.prepared, init_from)
+    settings = _with_packs(plan.settings)
+    if any(one.settings.data.score_absent for one in (*own.prepared, *held.prepared)):  # a data set's own rule
+        settings = settings.updated({"data.score_absent": True})
     say(f"Device: {devices.describe()}")
 
     settings = inputs.derived_from_clouds(settings, own.sources, held.sources)
@@ -70,17 +69,20 @@ def train(
         training, validation = inputs.split_for_training(own.scenes(settings, scratch), settings)
         validation += held.scenes(settings, scratch)
         training = _without(validation, training)
-        table = ClassTable.parse(given(settings.data.classes))
-        inputs.report_classes("Training data", training, table)
-        if validation:
-            inputs.report_classes("Validation data", validation, table)
-        settings = calibrate(settings, training)
+        _report_splits(training, validation, settings)
+        settings = settings if plan.resumed else calibrate(settings, training)
         _describe(settings)
         batch_at, stored = _batch_source(own, training, settings)
         advice = "lower batch.crops (with batch.accumulate to make up for it), or set model.remat=True"
-        keys, profile = [scene.folder.name for scene in training], likeness.profile(training, settings.data)
-        with folder.writing(settings, keys, profile), devices.memory_advice(advice):
-            fit(folder, settings, batch_at, validation, turn=stored, started=started)
+        manifest = Manifest(
+            settings=settings,
+            stated=plan.stated,
+            scenes=[scene.folder.name for scene in training],
+            profile=likeness.profile(training, settings.data),
+            origin=plan.origin,
+        )
+        with folder.writing(manifest), devices.memory_advice(advice):
+            fit(folder, settings, batch_at, validation, turn=stored, started=started, variables=plan.variables)
     run = folder.load()
     say(f"Saved {folder.path} at step {run.step}")
     if run.step < min(_FEW_STEPS, settings.train.steps or _FEW_STEPS):
@@ -105,6 +107,22 @@ def _without(validation: Sequence[Scene], training: list[Scene]) -> list[Scene]:
     elif len(rest) < len(training):
         say(f"Left {len(training) - len(rest)} validation cloud(s) out of training")
     return rest or training
+
+
+def _report_splits(training: Sequence[Scene], validation: Sequence[Scene], settings: Settings) -> None:
+    table = ClassTable.parse(given(settings.data.classes))
+    unscored = "its IoU counts as zero" if settings.data.score_absent else "mIoU leaves it out"
+    for title, scenes, effect in (
+        ("Training data", training, "the model cannot learn it"),
+        ("Validation data", validation, unscored),
+    ):
+        if not scenes:
+            continue
+        inputs.report_classes(title, scenes, table)
+        present = {code for scene in scenes for code, count in scene.code_counts.items() if count}
+        for name, codes in zip(table.names, table.codes, strict=True):
+            if present.isdisjoint(codes):
+                say(f"  warning: no point has the class {name!r}, so {effect}")
 
 
 def _describe(settings: Settings) -> None:

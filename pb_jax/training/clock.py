@@ -1,6 +1,7 @@
 """How far a run has come, by its steps or by its minutes, whichever is further."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pb_jax.config import TrainSettings
@@ -13,6 +14,7 @@ class Clock:
     step: int = 0
     progress: float = 0.0  # 0 to 1; what the schedules read
     reserve: float = 2.0  # seconds kept for the last validation and checkpoint
+    validation_due: bool = field(default=False, init=False)  # after the last step
     by_time: float = field(default=0.0, init=False)  # the progress by this process's own watch
     _last_tick: float | None = field(default=None, init=False)
 
@@ -35,7 +37,16 @@ class Clock:
     def settle(self, by_time: float) -> None:
         """Moves `progress` on, given the `by_time` that all processes go by."""
         by_steps = self.step / self.settings.steps if self.settings.steps else 0.0
-        self.progress = min(max(self.progress, by_time, by_steps), 1.0)
+        before, self.progress = self.progress, min(max(self.progress, by_time, by_steps), 1.0)
+        self.validation_due = int(self.progress * self.settings.validations) > int(before * self.settings.validations)
+
+    def saved(self) -> dict[str, float]:
+        """What a checkpoint holds of it."""
+        return {"progress": self.progress, "seconds": self.seconds, "validation_due": int(self.validation_due)}
+
+    def resume(self, step: int, saved: Mapping[str, float]) -> None:
+        self.step, self.progress, self.started = step, saved["progress"], self.started - saved["seconds"]
+        self.validation_due = bool(saved["validation_due"])
 
     def skip_pause(self) -> None:
         """Keeps the time since the last step, which went on something else, out of the next step's share."""

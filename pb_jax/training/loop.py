@@ -7,21 +7,17 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import NoReturn
 
 import jax
 import numpy as np
 
 from pb_jax import devices
-from pb_jax.config import Settings, given
+from pb_jax.config import Settings
 from pb_jax.console import progress_bar, say
 from pb_jax.data.batch import Batch
-from pb_jax.data.classes import ClassTable
 from pb_jax.data.scene import Scene
 from pb_jax.errors import InputError
-from pb_jax.evaluation.tally import class_report, raw_confusion
-from pb_jax.inference.covering import Covering
-from pb_jax.inference.voting import predict_scene
 from pb_jax.models.build import Variables
 from pb_jax.runs import RunFolder
 from pb_jax.runtime import Team, release_abandoned_memory
@@ -30,29 +26,11 @@ from pb_jax.training.feed import batches_from
 from pb_jax.training.losses import Losses
 from pb_jax.training.optimizer import learning_rate
 from pb_jax.training.step import Moment, TrainState, initial_state, train_step
+from pb_jax.training.validation import Validation
 
 _STEPS_AHEAD = 2  # dispatched before the host waits for a result, so that the device never idles
 _FIRST_VALIDATION_SECONDS = 6  # a guess, for when there is no earlier one to go by
 _STEPS_BETWEEN_AGREEMENTS = 10  # each makes the host wait for the devices
-
-
-class Validation:
-    """Scores the raw points under a fixed set of crops: all of them, unless there are too many."""
-
-    def __init__(self, scenes: Sequence[Scene], settings: Settings) -> None:
-        self._scenes, self._settings = scenes, settings
-        crops = sum(len(Covering.plan(scene, settings).cores()) for scene in scenes)
-        self._share = min(settings.train.validation_crops / crops, 1.0)
-
-    def __call__(self, variables: Variables) -> dict[str, Any]:
-        names = ClassTable.parse(given(self._settings.data.classes)).names
-        confusion = np.zeros((len(names), len(names)), np.int64)
-        variables = devices.replicate(variables, local=True)
-        for scene in Team.share(self._scenes):
-            labels = predict_scene(scene, variables, self._settings, share=self._share).labels
-            confusion += raw_confusion(scene, labels, len(names))
-        confusion = devices.from_all(confusion).sum(axis=0, dtype=np.int64)
-        return {f"val_{name}": value for name, value in class_report(confusion, names).items()}
 
 
 class LossLog:
@@ -83,21 +61,21 @@ class LossLog:
             if not math.isfinite(losses.total):
                 raise InputError(
                     f"{self._folder.path}: the loss at step {step} is not finite; earlier checkpoints are kept. "
-                    "Lower optimizer.learning_rate"
+                    "Train into another --out with a lower optimizer.learning_rate"
                 )
             self._finished.append(losses)
 
     def write(self, clock: Clock) -> None:
         if not self._finished:
             return
-        mean = Losses(*np.mean(self._finished, axis=0).tolist())
+        mean = Losses(*np.array(self._finished).mean(axis=0).tolist())
         self._finished.clear()
         record = {"loss" if name == "total" else f"{name}_loss": value for name, value in mean._asdict().items()}
         record["data_wait"] = round(self._waited / max(time.monotonic() - self._since, 1e-9), 4)
         self._since, self._waited = time.monotonic(), 0.0
         rate = learning_rate(self._settings.optimizer, clock.progress)
         step = clock.step - len(self._running)
-        self._folder.log({"step": step, "seconds": round(clock.seconds, 2), "learning_rate": rate} | record)
+        self._folder.metrics.add({"step": step, "seconds": round(clock.seconds, 2), "learning_rate": rate} | record)
         self.note = f"semantic {mean.semantic:.3f}  boundary {mean.boundary:.3f}  direction {mean.direction:.3f}"
 
 
@@ -131,18 +109,46 @@ def _save(folder: RunFolder, state: TrainState, clock: Clock) -> None:
         raise InputError(
             f"{folder.path}: the weights at step {clock.step} are not finite; earlier checkpoints are kept"
         )
-    folder.save(clock.step, parts | {"clock": {"progress": clock.progress, "seconds": clock.seconds}})
+    folder.checkpoints.save(clock.step, parts | {"clock": clock.saved()})
 
 
-def _start(folder: RunFolder, settings: Settings, started: float) -> tuple[TrainState, Clock]:
-    state = initial_state(settings)
-    if not (steps := folder.steps()):
-        return devices.replicate(state), Clock(settings.train, started)
-    parts = folder.restore(jax.device_get(state._asdict()) | {"clock": None})
-    saved = parts.pop("clock")
-    clock = Clock(settings.train, started - saved["seconds"], steps[-1], saved["progress"])
-    say(f"Resuming from step {clock.step}" if clock.progress < 1 else f"This run finished at step {clock.step}")
-    return devices.replicate(TrainState(**parts)), clock
+def _start(
+    folder: RunFolder, settings: Settings, started: float, variables: Variables | None
+) -> tuple[TrainState, Clock]:
+    state, clock = initial_state(settings), Clock(settings.train, started)
+    if steps := folder.steps():
+        parts = folder.checkpoints.restore(steps[-1], jax.device_get(state._asdict()) | {"clock": None})
+        clock.resume(steps[-1], parts.pop("clock"))
+        state = TrainState(**parts)
+        say(f"Resuming from step {clock.step}" if clock.progress < 1 else f"This run finished at step {clock.step}")
+    elif variables is not None:
+        state = state._replace(variables=variables)
+        _save(folder, state, clock)  # from here on, the run that they came from may change or go
+    return devices.replicate(state), clock
+
+
+def _stop(clock: Clock) -> NoReturn:
+    say(f"Saved step {clock.step}; the same command resumes")
+    raise KeyboardInterrupt
+
+
+def _validate(
+    folder: RunFolder, validation: Validation, state: TrainState, clock: Clock, interrupted: threading.Event
+) -> str:
+    """Logs the scores of a saved state, and returns the main one in words."""
+    before = time.monotonic()
+    if (scores := validation(state.variables, interrupted.is_set)) is None:
+        _stop(clock)
+    folder.metrics.add({"step": clock.step, "seconds": round(clock.seconds, 2)} | scores)
+    clock.reserve = 2 + time.monotonic() - before
+    miou = scores["val_miou"]
+    return "  val mIoU " + ("unknown: no labelled point was scored" if miou is None else f"{miou:.1f}")
+
+
+def _owes_validation(folder: RunFolder, clock: Clock) -> bool:
+    """Whether the run was stopped between a checkpoint and the scores that were due with it."""
+    done = any(record["step"] == clock.step and "val_miou" in record for record in folder.metrics.records())
+    return bool(devices.from_all(clock.validation_due and not done)[0])  # the first process keeps the metrics
 
 
 def _advance(clock: Clock, interrupted: bool) -> bool:
@@ -164,16 +170,23 @@ def fit(
     *,
     turn: bool,
     started: float,
+    variables: Variables | None = None,
 ) -> None:
-    """Trains into `folder` from its newest checkpoint. `turn` is for batches that were built ahead of time."""
+    """Trains into `folder` from its newest checkpoint, or else from `variables` or random weights.
+
+    `turn` is for batches that were built ahead of time.
+    """
     train = settings.train
-    state, clock = _start(folder, settings, started)
+    state, clock = _start(folder, settings, started, variables)
     validation = Validation(validation_scenes, settings) if validation_scenes else None
-    log, validated, score = LossLog(folder, settings), int(clock.progress * train.validations), ""
+    log, score = LossLog(folder, settings), ""
     if validation and train.validations == 1:
         clock.reserve += _FIRST_VALIDATION_SECONDS
     batches = batches_from(clock.step, batch_at, stored=turn)
     with closing(batches), _deferred_interrupt() as interrupted, progress_bar("Training") as show:
+        if validation and _owes_validation(folder, clock):
+            score = _validate(folder, validation, state, clock, interrupted)
+            say(f"step {clock.step}{score}")
         while clock.progress < 1:
             moment = Moment.at(settings, clock.step, clock.progress)
             with log.waiting():
@@ -182,25 +195,19 @@ def fit(
             release_abandoned_memory()
             log.add(clock.step + 1, losses)
             stop = _advance(clock, interrupted.is_set())
-            save = stop or clock.progress == 1 or clock.step % train.checkpoint_every == 0
-            validate = int(clock.progress * train.validations) > validated
-            if save or validate:
+            validate = validation is not None and clock.validation_due
+            # Before validation, which may take longer than a job scheduler waits after SIGTERM.
+            if save := stop or validate or clock.progress == 1 or clock.step % train.checkpoint_every == 0:
                 log.wait()
-            if save or validate or clock.step % train.log_every == 0:
                 log.write(clock)
-            if validation and validate:
-                before = time.monotonic()
-                scores = validation(state.variables)
-                folder.log({"step": clock.step, "seconds": round(clock.seconds, 2)} | scores)
-                score = f"  val mIoU {scores['val_miou']:.1f}"
-                say(f"step {clock.step}  {log.note}{score}")
-                clock.reserve = 2 + time.monotonic() - before
-            validated = int(clock.progress * train.validations)
-            if save:
                 _save(folder, state, clock)
-            if save or validate:
-                clock.skip_pause()
+            elif clock.step % train.log_every == 0:
+                log.write(clock)
             if stop:
-                say(f"Saved step {clock.step}; the same command resumes")
-                raise KeyboardInterrupt
+                _stop(clock)
+            if validation and validate:
+                score = _validate(folder, validation, state, clock, interrupted)
+                say(f"step {clock.step}  {log.note}{score}")
+            if save:
+                clock.skip_pause()
             show(clock.progress, f"step {clock.step}  {log.note}{score}")

@@ -1,0 +1,73 @@
+"""A run's last few checkpoints. The only module that touches Orbax.
+
+A folder that is named by a step is always whole: it gets that name last, and loses it first.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from orbax.checkpoint import v1 as ocp
+
+from pb_jax.errors import InputError
+from pb_jax.runtime import Team
+
+_KEPT = 3
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()  # Orbax wants absolute paths
+
+    def steps(self) -> list[int]:
+        """Those with a whole checkpoint, oldest first."""
+        return sorted(int(path.name) for path in self.path.glob("*") if path.name.isdecimal())
+
+    def save(self, step: int, parts: dict[str, Any]) -> None:
+        """All processes call it together. Older checkpoints go only once this one is whole."""
+        try:
+            ocp.save_checkpointables(self.path / str(step), parts)
+        except Exception as error:  # TensorStore reports a full disk as a ValueError
+            kept = f"step {steps[-1]} is kept" if (steps := self.steps()) else "there is no earlier one"
+            raise InputError(
+                f"{self.path}: cannot save the checkpoint of step {step} ({_cause(error)}); {kept}. "
+                "Once the disk has room and can be written to, the same command resumes"
+            ) from error
+        finally:
+            self.tidy()
+
+    def tidy(self) -> None:
+        """Deletes old checkpoints, and what a save or a deletion left unfinished. For the run's writer only."""
+        if Team.rank > 0:
+            return
+        for old in self.steps()[:-_KEPT]:
+            (self.path / str(old)).rename(self.path / f"{old}.old")
+        for leftover in (*self.path.glob("*.old"), *self.path.glob("*.orbax-checkpoint-tmp*")):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+    def restore(self, step: int, parts: dict[str, Any]) -> dict[str, Any]:
+        """The `parts` of a checkpoint, each shaped like the example given for it, or for `None` as stored."""
+        path = self.path / str(step)
+        try:
+            for name in parts:
+                _check_self_contained(path / name)
+            return ocp.load_checkpointables(path, parts)
+        except Exception as error:  # Orbax and TensorStore have no common error for damaged files
+            raise InputError(
+                f"{path}: damaged checkpoint ({_cause(error)}); delete it to use the one before"
+            ) from error
+
+
+def _check_self_contained(part: Path) -> None:
+    """Orbax imports nothing that metadata names, and builds its store specs itself. But unless the arrays lie in
+    one OCDBT database, it takes their names for paths, which could lead anywhere."""
+    if json.loads((part / "_METADATA").read_bytes())["use_ocdbt"] is not True:
+        raise ValueError("its arrays are not stored inside it")
+
+
+def _cause(error: Exception) -> str:
+    """In one line, without TensorStore's specs, and without its status: that of a full disk is XLA's for memory."""
+    text = re.split(r" \[(?:tensorstore_spec|source locations)", str(error))[0]
+    return " ".join(re.sub(r"\b[A-Z_]{5,}: ", "", text).split())[:400]

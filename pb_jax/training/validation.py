@@ -1,0 +1,67 @@
+"""Scores during training, on a fixed set of crops whose cost does not grow with the number of clouds."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from pb_jax import devices
+from pb_jax.config import Settings, given
+from pb_jax.console import say
+from pb_jax.data.classes import ClassTable
+from pb_jax.data.scene import Scene
+from pb_jax.evaluation.tally import class_report, raw_confusion
+from pb_jax.inference.covering import Covering
+from pb_jax.inference.voting import predict_scene
+from pb_jax.models.build import Variables
+from pb_jax.runtime import Team
+
+# Each cloud costs a pass over its points, and a lone crop would always lie at its edge.
+_CROPS_PER_SCENE = 8
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Validation:
+    """Scores the raw points under about `train.validation_crops` crops, or under all if there are no more."""
+
+    def __init__(self, scenes: Sequence[Scene], settings: Settings) -> None:
+        self._settings, self._classes = settings, ClassTable.parse(given(settings.data.classes))
+        labelled = [scene for scene in scenes if any(self._classes.split(scene.code_counts)[0].values())]
+        budget, claimed, crops = settings.train.validation_crops, 0, 0
+        self._scenes: list[Scene] = []
+        for number in np.random.default_rng(0).permutation(len(labelled)):
+            if claimed >= budget:
+                break
+            own = len(Covering.plan(labelled[number], settings).cores())
+            claimed, crops = claimed + min(own, _CROPS_PER_SCENE), crops + own
+            self._scenes.append(labelled[number])
+        self._share = min(budget / crops, 1.0)
+        if self._share < 1 or len(self._scenes) < len(labelled):
+            say(
+                f"Validation scores about {budget:,} crops of {len(self._scenes):,} of the {len(scenes):,} cloud(s); "
+                "pb-jax evaluate scores all points"
+            )
+
+    def __call__(self, variables: Variables, interrupted: Callable[[], bool]) -> dict[str, Any] | None:
+        """The scores, or `None` if any process was `interrupted`. All processes call it together."""
+
+        def watch(_: float) -> None:
+            if interrupted():
+                raise _Stopped
+
+        names = self._classes.names
+        confusion = np.zeros((len(names), len(names)), np.int64)
+        variables = devices.replicate(variables, local=True)
+        with suppress(_Stopped):
+            for scene in Team.share(self._scenes):
+                labels = predict_scene(scene, variables, self._settings, share=self._share, on_progress=watch).labels
+                confusion += raw_confusion(scene, labels, len(names))
+        if devices.from_all(interrupted()).any():
+            return None
+        confusion = devices.from_all(confusion).sum(axis=0, dtype=np.int64)
+        scores = class_report(confusion, names, self._settings.data.score_absent)
+        return {f"val_{name}": value for name, value in scores.items()}
