@@ -6,6 +6,7 @@ The model is tiny, and the unbroken run warms the compilation cache. Runs on the
 """
 
 import argparse
+import math
 import os
 import random
 import subprocess
@@ -22,14 +23,16 @@ import pb_jax
 from pb_jax.datasets import synthetic
 from pb_jax.runs import RunFolder
 
-STEPS_PER_KILL, CHECKPOINT_EVERY = 30, 5
+STEPS_PER_KILL, CHECKPOINT_EVERY, VALIDATE_EVERY = 30, 5, 15
 SETTINGS = ("model.width=8", "model.levels=2", "batch.crops=1", "data.grid=0.2", "crop.radius=1.5")
+START_SECONDS = 10
 SAVING = "checkpoints/*tmp*"
 
 
 def start(home: Path, name: str, steps: int) -> subprocess.Popen:
     line = [sys.executable, "-m", "pb_jax", "train", "train.ply", "--val", "val.ply", "--out", name]
     line += ["--steps", str(steps), "--checkpoint-every", str(CHECKPOINT_EVERY)]
+    line += ["--set", f"train.validations={steps // VALIDATE_EVERY}"]
     line += [part for setting in SETTINGS for part in ("--set", setting)]
     with (home / f"{name}.log").open("a") as log:
         return subprocess.Popen(line, cwd=home, env=os.environ | {"PB_JAX_CACHE": str(home / "cache")}, stderr=log)
@@ -40,16 +43,28 @@ def wait_for(condition: Callable[[], bool], process: subprocess.Popen) -> None:
         time.sleep(0.002)
 
 
-def kill_once(home: Path, steps: int, rng: random.Random) -> str:
-    """Starts the run and kills it: while it starts, at any time once it has saved, or within a save."""
-    folder = RunFolder(home / "killed")
-    before, aim = folder.steps(), rng.choices(["start", "anywhere", "save"], [1, 3, 2])[0]
+def kill_once(home: Path, steps: int, after: int, rng: random.Random) -> str:
+    """Starts the run and kills it: while it starts, or past the step `after`, at any moment or within a save."""
+    folder, aim = RunFolder(home / "killed"), rng.choices(["start", "anywhere", "save"], [1, 3, 2])[0]
+
+    def newest() -> int:
+        return max(folder.steps(), default=0)
+
+    def next_checkpoint(past: int, seconds: float = math.inf) -> float:
+        """Waits for it, or for at most `seconds`, and says how long that took."""
+        since = time.monotonic()
+        wait_for(lambda: newest() > past or time.monotonic() - since > seconds, process)
+        return time.monotonic() - since
+
     process = start(home, "killed", steps)
-    if aim != "start":
-        wait_for(lambda: folder.steps()[-1:] != before[-1:], process)
-    if aim == "save":
-        wait_for(lambda: any(folder.path.glob(SAVING)), process)
-    time.sleep(rng.uniform(0, {"start": 8, "anywhere": 1, "save": 0.2}[aim]))
+    if aim == "start":
+        next_checkpoint(newest(), rng.uniform(0, START_SECONDS))
+    else:
+        next_checkpoint(max(newest(), after))
+        interval = next_checkpoint(newest())
+        if aim == "save":
+            wait_for(lambda: any(folder.path.glob(SAVING)), process)
+        time.sleep(rng.uniform(0, interval / 2 if aim == "save" else 2 * interval))
     if process.poll() is not None:
         raise SystemExit(f"the run ended before it was killed:\n{(home / 'killed.log').read_text()}")
     process.kill()
@@ -80,7 +95,7 @@ def main() -> None:
             pb_jax.write_cloud(home / name, synthetic.make_room(seed, spacing=0.1))
         expected = finish(home, "unbroken", steps)
         for number in range(1, arguments.kills + 1):
-            print(f"kill {number} left {kill_once(home, steps, rng)}", flush=True)
+            print(f"kill {number} left {kill_once(home, steps, (number - 2) * STEPS_PER_KILL, rng)}", flush=True)
         found = finish(home, "killed", steps)
         files = [sorted(path.name for path in (home / name).glob("*/[0-9]*")) for name in ("unbroken", "killed")]
         checks = {

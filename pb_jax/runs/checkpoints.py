@@ -4,8 +4,11 @@ A folder that is named by a step is always whole: it gets that name last, and lo
 """
 
 import json
+import logging
 import re
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +31,8 @@ class Checkpoints:
     def save(self, step: int, parts: dict[str, Any]) -> None:
         """All processes call it together. Older checkpoints go only once this one is whole."""
         try:
-            ocp.save_checkpointables(self.path / str(step), parts)
+            with _quietly():
+                ocp.save_checkpointables(self.path / str(step), parts)
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             kept = f"step {steps[-1]} is kept" if (steps := self.steps()) else "there is no earlier one"
             raise InputError(
@@ -67,7 +71,18 @@ def _check_self_contained(part: Path) -> None:
         raise ValueError("its arrays are not stored inside it")
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Each of Orbax's threads logs a traceback of the error that the call then raises."""
+    logger = logging.getLogger("absl")
+    before, logger.disabled = logger.disabled, True
+    try:
+        yield
+    finally:
+        logger.disabled = before
+
+
 def _cause(error: Exception) -> str:
-    """In one line, without TensorStore's specs, and without its status: that of a full disk is XLA's for memory."""
-    text = re.split(r" \[(?:tensorstore_spec|source locations)", str(error))[0]
-    return " ".join(re.sub(r"\b[A-Z_]{5,}: ", "", text).split())[:400]
+    """The last link of TensorStore's chain of causes. The first, for a full disk, is XLA's word for no memory."""
+    text = getattr(error, "strerror", None) or re.split(r" \[[a-z_ ]+=", str(error))[0]
+    return " ".join(text.rpartition(": ")[2].split()).rstrip("]")[:200]
