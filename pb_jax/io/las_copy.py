@@ -43,7 +43,7 @@ def point_format_for(stream: BinaryIO, codes: Sequence[int]) -> laspy.PointForma
     if GEOTIFF in keys and WKT not in keys:
         raise InputError(
             f"{stream.name}: point format {old.id} holds class codes up to 31, not {max(codes)}, and the "
-            "newer formats do not allow this file's GeoTIFF coordinate system; convert it first to LAS 1.4 "
+            "newer formats do not allow this file's GeoTIFF coordinate system; use --field, convert it to LAS 1.4 "
             f"point format {_WITH_8_BIT_CLASSES[old.id]} with a WKT coordinate system, or write a .ply file"
         )
     return laspy.PointFormat(_WITH_8_BIT_CLASSES[old.id])

@@ -7,17 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from pb_jax.errors import InputError
-from pb_jax.io import las, text
 from pb_jax.io.checks import checked, require_points
 from pb_jax.io.cloud import LABEL, PointCloud, Source, spans
 from pb_jax.io.fields import AXES, canonical_names, require_one_label
-from pb_jax.io.formats import format_of, options
+from pb_jax.io.formats import format_of, module_of, options
 from pb_jax.io.streams import open_input
 
 
 def stored_source(path: Path, columns: Sequence[str] | None = None) -> Source:
     """As `file_source`, but in the file's own units."""
-    module, keywords = format_of(path), options(path, columns)
+    module, keywords = module_of(path), options(path, columns)
     with open_input(path) as stream:
         require_points(str(path), module.count_points(stream, **keywords))
 
@@ -41,19 +40,19 @@ def file_source(path: Path, columns: Sequence[str] | None = None) -> Source:
 
 
 def _metres_per_unit(path: Path, columns: Sequence[str] | None = None) -> np.ndarray:
-    if format_of(path) not in (las, text):
+    if format_of(path) not in ("las", "text"):
         return np.ones(3)
     with open_input(path) as stream:
-        return format_of(path).metres_per_unit(stream, **options(path, columns))
+        return module_of(path).metres_per_unit(stream, **options(path, columns))
 
 
 def header_bounds(path: Path) -> np.ndarray | None:
     """The lowest and highest corner, [2, 3] metres, if the file's header states them. Reads no points."""
     path = Path(path)
-    if format_of(path) is not las:
+    if format_of(path) != "las":
         return None
     with open_input(path) as stream:
-        bounds = las.bounds(stream)
+        bounds = module_of(path).bounds(stream)
     return None if bounds is None else bounds * _metres_per_unit(path)
 
 

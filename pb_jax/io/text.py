@@ -22,6 +22,7 @@ from pb_jax.io.text_layout import (
     Layout,
     as_characters,
     count_on,
+    is_comment,
     read_layout,
     split,
     values_of,
@@ -95,7 +96,7 @@ def _irregular(name: str, characters: str, done: int, layout: Layout) -> Block:
     wanted = [(at, field not in AXES) for field, at in layout.columns.items()]
     for index, line in enumerate(lines):
         cells = values_of(line, layout.separator)
-        if not any(cells) or line.lstrip().startswith(COMMENTS) or line.lstrip("\ufeff") == header:
+        if not any(cells) or is_comment(line) or line.lstrip("\ufeff") == header:
             continue
         if layout.count is not None and (count := count_on(cells)) is not None:
             promised += count

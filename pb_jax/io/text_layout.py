@@ -32,6 +32,7 @@ SWAP_MARKS = str.maketrans(",.", ".,")  # so that a thousands point beside decim
 _SEPARATORS = (";", "\t", "|", ",", None)  # None is any run of blanks
 _SAMPLE_CHARACTERS = 1 << 18
 _NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|nan|inf)", re.IGNORECASE | re.ASCII)
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])")
 _TILE_NAME = re.compile(r"\.(la[sz]|ply|pcd|e57)\b", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.+?)(?:\s*[\[(](.*)[])]|[ _](m|cm|mm|ft|usft))", re.IGNORECASE)
 _SYNONYMS = {"x": "x easting east e", "y": "y northing north n", "z": "z elevation elev height altitude alt h"}
@@ -61,7 +62,12 @@ def as_characters(stream: BinaryIO) -> Iterator[io.TextIOWrapper]:
     try:
         yield text
     finally:
-        text.detach()
+        if not stream.closed:  # as it is when a reader was abandoned halfway
+            text.detach()
+
+
+def is_comment(line: str) -> bool:
+    return line.lstrip().startswith(COMMENTS) and not _SPREADSHEET_ERROR.match(line)
 
 
 def split(line: str, separator: str | None) -> list[str]:
@@ -123,7 +129,7 @@ def read_layout(stream: BinaryIO, given: Sequence[str] | None) -> Layout:
 
 def _table(name: str, lines: list[str]) -> tuple[str | None, list[list[str]]]:
     """The separator under which the most lines agree on their number of cells, and those lines' values."""
-    lines = [line for line in lines if not line.lstrip().startswith(COMMENTS)]
+    lines = [line for line in lines if not is_comment(line)]
     tables = {}
     for separator in _SEPARATORS:
         rows = [values_of(line, separator) for line in lines if separator is None or separator in line]
@@ -152,7 +158,7 @@ def _holds_numbers(cells: list[str]) -> bool:
 
 
 def _is_row(line: str, separator: str | None, numeric: list[int]) -> bool:
-    if line.lstrip().startswith(COMMENTS):
+    if is_comment(line):
         return False
     cells = values_of(line, separator)
     numbers = sum(bool(_NUMBER.fullmatch(cells[at])) for at in numeric if at < len(cells))
@@ -160,7 +166,7 @@ def _is_row(line: str, separator: str | None, numeric: list[int]) -> bool:
 
 
 def _is_prose(lines: list[str], separator: str | None, rows: list[list[str]], numeric: list[int]) -> bool:
-    filled = [line for line in lines if any(values_of(line, separator)) and not line.lstrip().startswith(COMMENTS)]
+    filled = [line for line in lines if any(values_of(line, separator)) and not is_comment(line)]
     worded = [line for line in filled if re.search(r"[^\W\d]{2}", line) and not _is_row(line, separator, numeric)]
     return 2 * len(worded) > len(filled) or (separator is None and len(rows) == 1 and len(rows[0]) > len(numeric))
 
@@ -178,7 +184,7 @@ def _header(preamble: list[str], separator: str | None, rows: list[list[str]]) -
         names += [""] * (width - len(names)) if fits else []
         if len(_axes(names)) == len(AXES):
             return at, names
-        if fits and found[0] is None and (not line.lstrip().startswith(COMMENTS) or _has_angles(names)):
+        if fits and found[0] is None and (not is_comment(line) or _has_angles(names)):
             found = at, names
     return found
 
@@ -230,6 +236,6 @@ def count_on(cells: list[str]) -> int | None:
 
 
 def _count(preamble: list[str], header: int | None, separator: str | None) -> int | None:
-    others = [line for at, line in enumerate(preamble) if at != header and not line.lstrip().startswith(COMMENTS)]
+    others = [line for at, line in enumerate(preamble) if at != header and not is_comment(line)]
     filled = [cells for line in others if any(cells := values_of(line, separator))]
     return count_on(filled[-1]) if filled else None

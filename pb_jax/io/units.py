@@ -80,7 +80,7 @@ def of_geotiff(directory: bytes, doubles: bytes) -> Units:
 def _unit_size(code: int | None) -> float | None:
     if code is None:
         return None
-    if code in _COMMON_UNITS:  # which saves loading PROJ
+    if code in _COMMON_UNITS:  # which saves opening PROJ's database
         return _COMMON_UNITS[code]
     from pyproj.database import get_units_map
 

@@ -3,22 +3,20 @@
 import io
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any, BinaryIO
 
-import lazrs
 import numpy as np
 
 from pb_jax.errors import InputError
-from pb_jax.io import las, las_copy, ply
+from pb_jax.io import ply
 from pb_jax.io.atomic import atomic_path
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.fields import AXES, canonical
-from pb_jax.io.formats import COPIED, WRITTEN, format_of, options
+from pb_jax.io.formats import COPIED, WRITTEN, format_of, module_of, options
 from pb_jax.io.prediction import FieldsOf, Prediction
 from pb_jax.io.reading import array_source, file_source, stored_source
 from pb_jax.io.streams import open_input
@@ -28,11 +26,11 @@ from pb_jax.io.summary import Column, summarise
 def write_cloud(path: Path, cloud: PointCloud) -> None:
     """Writes a new LAS, LAZ or PLY file."""
     path = Path(path)
-    _check_target(path, ())
+    _check_target(path)
     source = array_source(cloud, str(path))
     summary = summarise(source.chunks())
     with _output(path) as out:
-        format_of(path).write(out, path, summary, source.chunks())
+        module_of(path).write(out, path, summary, source.chunks())
 
 
 def labelled_name(path: Path) -> Path:
@@ -53,15 +51,18 @@ def check_writable(
     """Raises those refusals of `write_labelled` that need no prediction. Writes nothing."""
     source, target = Path(source), Path(target)
     points = file_source(source, columns)
-    _check_target(target, [format_of(source)])
+    _check_target(target, format_of(source))
     real = target.resolve()  # also through `..` after a folder that is yet to be made
     if real.exists() and real.samefile(source):
         raise InputError(f"{target}: the output would overwrite the input {source}; choose another name")
     if field is not None:
         _check_field(points, field)
     # Every format can hold what PLY can, and so can a new field in LAS.
-    (las if format_of(target) is las and field is None else ply).check_codes(target, [*codes, *keep_codes])
-    if format_of(source) is format_of(target) is las:
+    strictest = module_of(target) if format_of(target) == "las" and field is None else ply
+    strictest.check_codes(target, [*codes, *keep_codes])
+    if format_of(source) == format_of(target) == "las":
+        from pb_jax.io import las, las_copy
+
         with open_input(source) as stream:
             las_copy.point_format_for(stream, codes if field is None else ())
             if las.is_laz(target):
@@ -96,12 +97,14 @@ def write_labelled(
     extras = [name for name in fields_of(slice(0, 1)) if name != LABEL]
     prediction = Prediction(fields_of, extras, codes, field or LABEL, keep_codes)
     with open_input(source) as stream, _output(target) as out:
-        if format_of(source) is not format_of(target):
+        if format_of(source) != format_of(target):
             _convert(stored_source(source, columns), out, target, prediction)
-        elif format_of(source) is las:
+        elif format_of(source) == "las":
+            from pb_jax.io import las, las_copy
+
             las_copy.copy(stream, out, las.is_laz(target), prediction)
         else:
-            format_of(source).copy(stream, out, prediction, **options(source, columns))
+            module_of(source).copy(stream, out, prediction, **options(source, columns))
 
 
 def _convert(source: Source, out: BinaryIO, target: Path, prediction: Prediction) -> None:
@@ -117,11 +120,11 @@ def _convert(source: Source, out: BinaryIO, target: Path, prediction: Prediction
             rows = slice(done, done := done + len(chunk))
             yield PointCloud(chunk.xyz, {**chunk.fields, **prediction.values(rows, chunk.fields, places)})
 
-    format_of(target).write(out, target, replace(summary, columns=columns), labelled())
+    module_of(target).write(out, target, replace(summary, columns=columns), labelled())
 
 
-def _check_target(target: Path, copied: Collection[ModuleType]) -> None:
-    if format_of(target) not in WRITTEN and not (format_of(target) in copied and format_of(target) in COPIED):
+def _check_target(target: Path, source_format: str = "") -> None:
+    if format_of(target) not in WRITTEN and not (format_of(target) == source_format and source_format in COPIED):
         raise InputError(
             f"{target}: unsupported output type; write .las, .laz or .ply, or label a file in its own format (not E57)"
         )
@@ -151,5 +154,7 @@ def _output(target: Path) -> Iterator[BinaryIO]:
     with atomic_path(target) as path, _File(path, "w") as file, io.BufferedWriter(file) as out:
         try:
             yield out
-        except lazrs.LazrsError as error:
-            raise file.failure or error from None
+        except Exception:
+            if file.failure:
+                raise file.failure from None
+            raise

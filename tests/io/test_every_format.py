@@ -70,7 +70,7 @@ def test_a_missing_extra_is_named(make_file, random_columns, monkeypatch, name, 
 
 
 def test_optional_libraries_are_not_imported_at_the_start():
-    code = "import sys, pb_jax.io; print(sorted({'pye57', 'pypcd4', 'scipy', 'filelock'} & set(sys.modules)))"
+    code = "import sys, pb_jax.io; print(sorted({'laspy', 'pye57', 'pypcd4', 'scipy', 'filelock'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
@@ -79,7 +79,7 @@ def test_damage_gives_only_clear_errors(make_file, random_columns, kinds):
     paths = [str(make_file(kind, random_columns(0, 30))) for kind in kinds]
     script = Path(__file__).with_name("damage.py")
     done = subprocess.run([sys.executable, script, "40", *paths], capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+    assert (done.returncode, done.stderr) == (0, "")
     report = json.loads(done.stdout)
     assert report["faults"] == []
     assert report["refused"] > 20 * len(paths)

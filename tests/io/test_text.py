@@ -117,6 +117,7 @@ def test_units_in_the_header_are_converted(text):
         ("1.10 2.20 3.30\n1.10 2.20 3.31\n1.10 2.20 3.3", "inside the last number"),
         ("Corner:\n1 2 3\nFlown in May\nby plane\n", "prose"),
         ("P1,1.5,2.5,3.5\n", "what the 3 columns.*--columns"),
+        ("x,y,z\n#VALUE!,2,3\n1,2,3\n", "line 2"),
         ("Notes\n", "three numbers"),
         ("ncols 3\nnrows 1\n1 2 3\n", "raster"),
         ("1\0 \0" * 5, "UTF-8"),
