@@ -14,8 +14,10 @@ if TYPE_CHECKING:
     from pb_jax.api.predicting import predict as predict
     from pb_jax.api.predicting import predict_files as predict_files
     from pb_jax.api.preparing import prepare as prepare
+    from pb_jax.api.reporting import report as report
     from pb_jax.api.submitting import submit as submit
     from pb_jax.api.training import train as train
+    from pb_jax.api.viewing import view as view
     from pb_jax.config import default_config as default_config
     from pb_jax.config import load_config as load_config
     from pb_jax.devices import connect as connect
@@ -35,8 +37,10 @@ _EXPORTS = {
     "api.inspecting": ["inspect"],
     "api.predicting": ["Prediction", "load", "predict", "predict_files"],
     "api.preparing": ["prepare"],
+    "api.reporting": ["report"],
     "api.submitting": ["submit"],
     "api.training": ["train"],
+    "api.viewing": ["view"],
     "config": ["default_config", "load_config"],
     "devices": ["connect"],
     "errors": ["InputError"],

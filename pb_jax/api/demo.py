@@ -4,18 +4,15 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pb_jax.api.evaluating import evaluate
 from pb_jax.api.inputs import PathLike
-from pb_jax.api.predicting import predict, predict_files
+from pb_jax.api.predicting import predict_files
 from pb_jax.api.training import train
-from pb_jax.config import given
+from pb_jax.api.viewing import view
 from pb_jax.console import say
 from pb_jax.datasets import synthetic
 from pb_jax.errors import InputError
-from pb_jax.io import COLOUR, LABEL, write_cloud
-from pb_jax.viz.panels import save_panels
+from pb_jax.io import write_cloud
 
 _TRAINING_ROOMS = 16
 _MARK = ".pb-jax-demo"
@@ -28,8 +25,9 @@ def demo(out: PathLike = "runs/demo", minutes: float = 2.0) -> dict[str, Any]:
     It replaces what an earlier demo left in `out`.
     """
     folder = Path(out)
-    run_folder, room_file, labelled, picture = (folder / n for n in ("run", "room.ply", "labelled.ply", "demo.png"))
-    taken = [path for path in (run_folder, room_file, labelled, picture) if path.exists()]
+    paths = [folder / name for name in ("run", "room.ply", "labelled.ply", "demo.png", "demo.html")]
+    run_folder, room_file, labelled, picture, page = paths
+    taken = [path for path in paths if path.exists()]
     if taken and not (folder / _MARK).exists():
         raise InputError(f"{taken[0]}: already exists and is not from an earlier demo; choose another --out")
     folder.mkdir(parents=True, exist_ok=True)
@@ -41,18 +39,8 @@ def demo(out: PathLike = "runs/demo", minutes: float = 2.0) -> dict[str, Any]:
     write_cloud(room_file, room)
     run = train(rooms, run_folder, classes=synthetic.CLASSES, overrides=_SETTINGS, minutes=minutes)
     predict_files(run, room_file, labelled, extras=True)
-    scores, prediction = evaluate(run, room), predict(run, room)
-    save_panels(
-        picture,
-        room.xyz,
-        colour=np.column_stack([room.fields[name] for name in COLOUR]) / 255,
-        truth=run.classes.indices(room.fields[LABEL]),
-        prediction=run.classes.indices(prediction.labels),
-        boundary=given(prediction.boundary),
-        direction=given(prediction.direction),
-        class_names=run.classes.names,
-        title=f"An unseen synthetic room: {scores['miou']:.1f} mIoU",
-        cutaway=True,
-    )
-    say(f"Wrote {picture}")
+    scores = evaluate(run, room)
+    title = f"An unseen synthetic room: {scores['miou']:.1f} mIoU"
+    for path in (picture, page):
+        view(labelled, path, truth=room_file, classes=synthetic.CLASSES, cutaway=True, title=title)
     return scores | {"synthetic": True}

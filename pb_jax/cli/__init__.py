@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
+from pb_jax.cli import pictures as pictures  # adds its commands to the app
 from pb_jax.cli.commands import app
 from pb_jax.errors import InputError
 

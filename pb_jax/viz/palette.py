@@ -1,11 +1,14 @@
 """Class colours that stay apart for colour-blind readers."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 IGNORED = (0.82, 0.82, 0.82)  # points without a class
 
-# Okabe and Ito's colours, without their black.
-_FIRST = ("E69F00", "0072B2", "56B4E9", "D55E00", "009E73", "F0E442", "CC79A7")
+# Okabe and Ito's colours, without their black. The order suits LAS: ground is ochre, trees green, buildings blue.
+_FIRST = ("D55E00", "CC79A7", "E69F00", "F0E442", "56B4E9", "009E73", "0072B2")
+_OWN_COLOURS = 20
 # Linear RGB as seen with normal vision, protanopia, deuteranopia and tritanopia (Machado et al., 2009).
 _VISION = np.array(
     [
@@ -19,7 +22,23 @@ _VISION = np.array(
 _XYZ = np.array([[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.873]])
 
 
-def class_colours(count: int) -> np.ndarray:
+def class_colours(codes: Sequence[int]) -> np.ndarray:
+    """The sRGB colour [len(codes), 3] in 0..1 of each of the distinct class codes.
+
+    A colour follows the code and not the class's number, since a labelled file knows only codes. Codes below 20
+    always have the same one. A higher code has that of its remainder by 20, or the next that is free.
+    """
+    count = max(_OWN_COLOURS, len(codes))
+    slots = {code: code for code in codes if 0 <= code < _OWN_COLOURS}
+    for code in sorted(set(codes) - set(slots)):
+        slot, taken = code % _OWN_COLOURS, set(slots.values())
+        while slot in taken:
+            slot = (slot + 1) % count
+        slots[code] = slot
+    return distinct_colours(count)[[slots[code] for code in codes]]
+
+
+def distinct_colours(count: int) -> np.ndarray:
     """sRGB colours [count, 3] in 0..1.
 
     After the first seven, each is the colour farthest from all before it, for the kind of vision that
@@ -45,3 +64,9 @@ def appearance(colours: np.ndarray) -> np.ndarray:
     linear = (colours**2.2 @ _VISION.transpose(0, 2, 1)).clip(0, 1)
     x, y, z = np.moveaxis(np.cbrt(np.maximum(linear @ _XYZ.T, 0.008)), -1, 0)
     return np.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], axis=-1)
+
+
+def run_colours(count: int) -> np.ndarray:
+    """sRGB colours [count, 3] for the runs of a report. The first are none of the common classes' colours."""
+    first = np.array([(0.2, 0.13, 0.53), (0.84, 0.37, 0.0), (0.6, 0.6, 0.6), (0.53, 0.8, 0.93), (0.93, 0.87, 0.4)])
+    return np.vstack([first, distinct_colours(count + len(_FIRST))[len(_FIRST) :]])[:count]

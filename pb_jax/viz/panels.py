@@ -1,127 +1,115 @@
-"""One picture of a cloud beside its labels and the network's three outputs."""
+"""A cloud's layers side by side in one PNG."""
 
+import math
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from pb_jax.errors import InputError
-from pb_jax.io.atomic import atomic_path
-from pb_jax.viz.palette import IGNORED, class_colours
-from pb_jax.viz.view import look
+from pb_jax.config import given
+from pb_jax.viz.figures import add_legend, plain_style, png_bytes, short
+from pb_jax.viz.layers import Drawing, Layer
+from pb_jax.viz.oblique import View, look, project
 
-MAX_POINTS = 400_000
-_PANEL = (560, 700)  # rows and columns of pixels
+# Lengths are in pixels.
+_PANEL = (560, 700)  # rows and columns
+_HEADER, _TITLE, _KEY, _LEGEND_ROW = 100, 50, 80, 34
+_ARROW_STEP = 26
+_ARROW_STYLE: dict[str, Any] = {
+    "angles": "xy",
+    "scale_units": "xy",
+    "pivot": "middle",
+    "width": 0.0025,
+    "headwidth": 6,
+    "headaxislength": 3.5,
+}
+_DPI = 125
 _LEGEND_ENTRIES = 30
-_NAME_LENGTH = 24
-_BOUNDARY_COLOURS = "viridis"
 
 
-def save_panels(
-    path: Path,
-    xyz: np.ndarray,  # [N, 3] metres, z up
-    *,
-    colour: np.ndarray | None,  # [N, 3] in 0..1; None colours by height
-    truth: np.ndarray | None,  # [N] class indices, -1 for ignored; None leaves the panel out
-    prediction: np.ndarray,  # [N] class indices
-    boundary: np.ndarray,  # [N] probability
-    direction: np.ndarray,  # [N, 3] unit vectors
-    class_names: Sequence[str],
-    title: str,
-    cutaway: bool = False,
-) -> None:
-    """Writes a PNG with the panels input, truth, prediction, boundary and direction, seen obliquely.
+def panels_png(drawing: Drawing) -> bytes:
+    """A panel for each layer, seen obliquely; below them the levels from coarse to fine, and the class legend."""
+    view = look(drawing.xyz, _PANEL, drawing.cutaway).trimmed()
+    layers, columns = drawing.layers, _columns(drawing)
+    width = columns * _PANEL[1]
+    rows = [(layers[start : start + columns], _PANEL[1]) for start in range(0, len(layers), columns)]
+    if drawing.levels:
+        rows.append((drawing.levels, min(width // len(drawing.levels), _PANEL[1])))
+    heights = [_TITLE + len(view.point) * side // _PANEL[1] + _KEY for _, side in rows]
+    by_class = [layer for layer in (*layers, *drawing.levels) if layer.by_class]
+    legend_columns = 2 * columns
+    legend_rows = math.ceil(len(_listed(by_class)[0]) / legend_columns) + 1 if by_class else 0
+    height = _HEADER + sum(heights) + legend_rows * _LEGEND_ROW
 
-    `cutaway` removes a room's ceiling and near walls. A cloud of more than `MAX_POINTS` points is drawn from
-    a fixed random sample of that many, and the picture says so.
-    """
-    total = len(xyz)
-    labels = {"truth": truth, "prediction": prediction}
-    vectors = {"xyz": xyz, "colour": colour, "direction": direction}
-    _check(path, total, len(class_names), labels, {"boundary": boundary}, vectors)
-    drawn = np.random.default_rng(0).choice(total, min(total, MAX_POINTS), replace=False)
-    palette = np.vstack([class_colours(len(class_names)), IGNORED])  # so that -1 takes the last row
+    with plain_style():
+        figure = Figure(figsize=(width / _DPI, height / _DPI), dpi=_DPI)
 
-    panels = {"Input": colour[drawn]} if colour is not None else {"Input (height)": _heights(xyz[drawn, 2])}
-    classes = {name: values[drawn].astype(int) for name, values in labels.items() if values is not None}
-    panels |= {name.capitalize(): palette[values] for name, values in classes.items()}
-    panels["Boundary"] = colormaps[_BOUNDARY_COLOURS](boundary[drawn].astype(float))[:, :3]
-    panels["Direction (x, y, z as red, green, blue)"] = (direction[drawn] + 1) / 2
+        def box(left: float, top: float, across: float, down: float) -> Axes:
+            axes = figure.add_axes((left / width, 1 - (top + down) / height, across / width, down / height))
+            axes.set_axis_off()
+            return axes
 
-    figure = Figure(figsize=(15, 9), dpi=130)
-    figure.suptitle(title, fontsize=17, fontweight="bold", y=0.98, parse_math=False, usetex=False)
-    grid = figure.add_gridspec(2, 3, left=0.01, right=0.99, bottom=0.01, top=0.9, wspace=0.02, hspace=0.1)
-    # Input and labels above; boundary, direction and the key below.
-    cells = [grid[0, column] for column in range(len(panels) - 2)] + [grid[1, 0], grid[1, 1]]
-    view = look(xyz[drawn].astype(np.float64), _PANEL, cutaway)
-    for cell, (name, colours) in zip(cells, panels.items(), strict=True):
-        axes = figure.add_subplot(cell)
-        axes.imshow((view.paint(colours.clip(0, 1)) * 255).astype(np.uint8))
-        axes.set_title(name, fontsize=14)
-        axes.set_axis_off()
-
-    key = figure.add_subplot(grid[1, 2] if truth is not None else grid[:, 2].subgridspec(4, 1)[1:3])
-    _draw_key(key, [*class_names, "ignored"], palette, np.concatenate(list(classes.values())))
-    count = f"{total:,} points" if total == len(drawn) else f"{len(drawn):,} of {total:,} points"
-    key.text(0.5, 0.02, count + ", cut away" * cutaway, ha="center", color="0.4", transform=key.transAxes)
-    with atomic_path(path) as scratch:
-        figure.savefig(scratch, format="png", dpi="figure", pil_kwargs={"compress_level": 3})
+        header = box(0, 0, width, _HEADER)
+        header.text(0.5, 0.55, short(drawing.title, 40 * columns), ha="center", size=13 + columns, weight="bold")
+        header.text(0.5, 0.22, drawing.caption + ", cut away" * drawing.cutaway, ha="center", size=12, color="0.35")
+        top = _HEADER
+        for (row, side), tall in zip(rows, heights, strict=True):
+            for column, layer in enumerate(row):
+                left = (width - len(row) * side) / 2 + column * side
+                _draw_panel(box(left, top + _TITLE, side, tall - _TITLE - _KEY), layer, view)
+                _draw_key(box(left, top + tall - _KEY, side, _KEY), layer)
+            top += tall
+        if by_class:
+            _draw_legend(box(0, top - _KEY / 3, width, height - top), by_class, legend_columns)
+        return png_bytes(figure)
 
 
-def _check(
-    path: Path,
-    total: int,
-    class_count: int,
-    labels: dict[str, np.ndarray | None],
-    scalars: dict[str, np.ndarray],
-    vectors: dict[str, np.ndarray | None],
-) -> None:
-    if not total:
-        raise InputError(f"{path}: there are no points to draw")
-    for name, values in {**vectors, **labels, **scalars}.items():
-        if values is None:
-            continue
-        shape = (total, 3) if name in vectors else (total,)
-        if values.shape != shape:
-            raise InputError(f"{path}: {name} has shape {values.shape}, expected {shape}")
-        if not np.isfinite(values).all():
-            raise InputError(f"{path}: {name} has values that are not finite")
-        if name in labels and not np.isin(values, np.arange(-1, class_count)).all():
-            raise InputError(f"{path}: {name} must hold whole numbers from -1 to {class_count - 1}")
+def _columns(drawing: Drawing) -> int:
+    """Up to three panels make one row, and more make two. Levels are drawn at least half size."""
+    count = len(drawing.layers)
+    return max(count if count <= 3 else math.ceil(count / 2), math.ceil(len(drawing.levels) / 2))
 
 
-def _heights(z: np.ndarray) -> np.ndarray:
-    """Colours [N, 3] for heights [N]. Quantiles set the range, so that stray points do not flatten it."""
-    low, high = np.quantile(z, (0.01, 0.99))
-    return colormaps["cividis"]((z - low) / max(high - low, 1e-9))[:, :3]
+def _draw_panel(axes: Axes, layer: Layer, view: View) -> None:
+    image = view.paint(layer.colours())
+    if layer.arrows is not None:
+        image = 0.4 + 0.6 * image  # paler, so that black stands out on every class
+        row, column = np.mgrid[: view.point.shape[0] : _ARROW_STEP, : view.point.shape[1] : _ARROW_STEP]
+        seen = view.point[row, column] >= 0
+        right, down, _ = project(layer.arrows[view.point[row, column][seen]])
+        axes.quiver(column[seen], row[seen], right, down, scale=1.1 / _ARROW_STEP, **_ARROW_STYLE)
+    axes.imshow((image * 255).round().astype(np.uint8), aspect="auto")
+    axes.set_title(layer.title, size=15)
 
 
-def _draw_key(axes: Axes, names: Sequence[str], palette: np.ndarray, labels: np.ndarray) -> None:
-    """The class legend and the colour bar. The last name and colour are those of label -1."""
-    counts = np.bincount(labels % len(names), minlength=len(names))
-    entries = list(range(len(names) - 1 + bool(counts[-1])))
-    listed = sorted(sorted(entries, key=lambda index: -counts[index])[:_LEGEND_ENTRIES])
-    legend = axes.legend(
-        [Patch(color=palette[index]) for index in listed],
-        # Named below: Matplotlib before 3.10 drops an entry whose label starts with an underscore.
-        ["class"] * len(listed),
-        title=None if listed == entries else f"The {len(listed)} commonest of {len(entries)} classes",
-        loc="center",
-        bbox_to_anchor=(0.5, 0.65),
-        ncols=1 + (len(listed) > 5),
-        fontsize=13 if len(listed) <= 16 and max(map(len, names)) <= 16 else 9,
-        frameon=False,
-    )
-    for text, index in zip(legend.get_texts(), listed, strict=True):
-        name = names[index] if len(names[index]) <= _NAME_LENGTH else names[index][: _NAME_LENGTH - 1] + "…"
-        text.set(text=name, parse_math=False, usetex=False)
-    scale = ScalarMappable(Normalize(0, 1), _BOUNDARY_COLOURS)
-    bar = axes.figure.colorbar(scale, cax=axes.inset_axes((0.15, 0.2, 0.7, 0.04)), orientation="horizontal")
-    bar.set_label("Boundary probability", fontsize=12)
-    axes.set_axis_off()
+def _draw_key(axes: Axes, layer: Layer) -> None:
+    """The layer's own scale or categories, and its note. Classes share one legend."""
+    categories = bool(layer.names) and not layer.by_class
+    axes.text(0.5, 0.25 if layer.ends or categories else 0.65, layer.note, ha="center", color="0.35")
+    if layer.ends:
+        axes.imshow(given(layer.palette)[None, :-1], extent=(0.3, 0.7, 0.65, 0.85), aspect="auto")
+        axes.text(0.285, 0.74, layer.ends[0], ha="right", va="center", size=11)
+        axes.text(0.715, 0.74, layer.ends[1], ha="left", va="center", size=11)
+        axes.set(xlim=(0, 1), ylim=(0, 1))
+    elif categories:
+        used = np.flatnonzero(layer.counts()).tolist()
+        patches, names = [Patch(color=given(layer.palette)[i]) for i in used], [layer.names[i] for i in used]
+        add_legend(axes, patches, names, loc="center", bbox_to_anchor=(0.5, 0.75), ncols=3, fontsize=11)
+
+
+def _listed(layers: Sequence[Layer]) -> tuple[list[int], int]:
+    """The classes that the legend lists, and how many occur."""
+    counts = np.sum([layer.counts() for layer in layers], axis=0)
+    present = np.count_nonzero(counts)
+    return sorted(np.argsort(-counts, kind="stable")[: min(present, _LEGEND_ENTRIES)].tolist()), int(present)
+
+
+def _draw_legend(axes: Axes, layers: Sequence[Layer], columns: int) -> None:
+    listed, present = _listed(layers)
+    patches = [Patch(color=given(layers[0].palette)[index]) for index in listed]
+    title = None if present == len(listed) else f"The {len(listed)} commonest of {present} classes"
+    names = [short(layers[0].names[index], 20) for index in listed]
+    add_legend(axes, patches, names, title=title, loc="center", ncols=columns, fontsize=13)

@@ -14,6 +14,7 @@ def test_the_demo_draws_a_picture_and_marks_its_scores(command, tmp_path, monkey
         status, output, _ = command("demo", "--out", tmp_path)
         assert status == 0 and "SYNTHETIC" in output and "mIoU" in output
     assert imread(tmp_path / "demo.png").std() > 0.1
+    assert "<button>Errors</button>" in (tmp_path / "demo.html").read_text(encoding="utf-8")
 
 
 def test_the_demo_spares_a_run_that_is_not_its_own(command, tmp_path):

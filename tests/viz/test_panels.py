@@ -1,79 +1,26 @@
 import numpy as np
-import pytest
-from matplotlib.figure import Figure
 from matplotlib.image import imread
-from matplotlib.text import Text
 
-from pb_jax.errors import InputError
-from pb_jax.viz import panels
+import pb_jax
+from pb_jax.io import PointCloud
 from pb_jax.viz.palette import class_colours
 
-COUNT = 300
 
-
-def draw(path, xyz=None, **changes):
-    rng = np.random.default_rng(0)
-    arguments = {
-        "colour": rng.random((COUNT, 3)),
-        "truth": np.arange(COUNT) % 3 - 1,
-        "prediction": (np.arange(COUNT) % 2).astype(np.uint8),
-        "boundary": rng.random(COUNT),
-        "direction": np.eye(3)[np.arange(COUNT) % 3],
-        "class_names": ["_first", r"$\unknown$"],
-        "title": "a $_$ b",
-    }
-    panels.save_panels(path, rng.random((COUNT, 3)) if xyz is None else xyz, **arguments | changes)
-
-
-@pytest.fixture
-def texts(monkeypatch):
-    """Collects the text of each figure saved."""
-    found, save = set(), Figure.savefig
-
-    def spy(figure, *args, **kwargs):
-        found.update(text.get_text() for text in figure.findobj(Text))
-        save(figure, *args, **kwargs)
-
-    monkeypatch.setattr(Figure, "savefig", spy)
-    return found
-
-
-def test_the_picture_has_five_panels_and_the_users_own_text(tmp_path, texts):
-    draw(tmp_path / "out.png")
-    assert {
-        "Input",
-        "Truth",
-        "Prediction",
-        "Boundary",
-        "_first",
-        r"$\unknown$",
-        "ignored",
-        "a $_$ b",
-    } <= texts
+def test_the_picture_has_every_layer_the_levels_in_a_row_and_the_users_own_text(labelled, tmp_path, texts):
+    classes = {"_first": 2, r"$\unknown$": 6}
+    shown = pb_jax.view(labelled, tmp_path / "out.png", field="guess", classes=classes, title="a $_$ b")
+    panels = {"Colour", "Truth", "Prediction", "Errors", "Confidence", "Boundary", "Direction"}
+    assert panels | set(classes) | {"a $_$ b", "All 1,600 points"} <= set(texts)
+    assert [text for text in texts if text.startswith("Level")] == ["Level 2", "Level 1", "Level 0"]
     assert [path.name for path in tmp_path.iterdir()] == ["out.png"]
-    picture = imread(tmp_path / "out.png")[..., :3]
-    prediction = picture[: len(picture) // 2, -picture.shape[1] // 3 :]
-    for colour in class_colours(2):
-        assert (np.abs(prediction - colour).max(axis=-1) < 0.01).sum() > 1000
+    assert (shown._repr_png_(), shown._repr_html_()) == ((tmp_path / "out.png").read_bytes(), None)
+    picture = imread(tmp_path / "out.png")[::4, ::4, :3]
+    for colour in class_colours([2, 6]):
+        assert (np.abs(picture - colour[None, None]).max(axis=-1) < 0.01).sum() > 1000
 
 
-def test_what_is_left_out_is_stated(tmp_path, texts, monkeypatch):
-    monkeypatch.setattr(panels, "MAX_POINTS", 100)
-    names = [f"class {index}" for index in range(40)]
-    draw(tmp_path / "out.png", colour=None, truth=None, class_names=names, prediction=np.full(COUNT, 39))
-    assert {"Input (height)", "100 of 300 points", "The 30 commonest of 40 classes", "class 39"} <= texts
-    assert not {"Truth", "ignored"} & texts
-
-
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        ({"xyz": np.zeros((0, 3))}, "no points"),
-        ({"xyz": np.full((COUNT, 3), np.nan)}, "xyz .* not finite"),
-        ({"boundary": np.zeros(5)}, "boundary has shape"),
-        ({"prediction": np.full(COUNT, 2)}, "prediction must"),
-    ],
-)
-def test_bad_input_is_named(tmp_path, changes, cause):
-    with pytest.raises(InputError, match=rf"out\.png: .*{cause}"):
-        draw(tmp_path / "out.png", **changes)
+def test_what_is_left_out_is_stated(labelled, tmp_path, texts):
+    cloud = PointCloud(labelled.xyz, {"label": np.maximum(np.arange(1600) // 20, 40)})
+    pb_jax.view(cloud, tmp_path / "out.png", max_points=1000, cutaway=True)
+    stated = {"1,000 of 1,600 points, drawn at random, cut away", "The 30 commonest of 40 classes", "code 40"}
+    assert stated <= set(texts)

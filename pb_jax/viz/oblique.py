@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-_AZIMUTH, _ELEVATION = np.radians(35), np.radians(38)
+AZIMUTH, ELEVATION = np.radians(35), np.radians(38)
+CEILING = 0.92  # the share of a room's height that a cutaway keeps
 _MAX_RADIUS = 9  # pixels, of the disc drawn for a point
 
 
@@ -18,16 +19,38 @@ class View:
         """The picture [H, W, 3] of per-point colours [N, 3] in 0..1, on white."""
         return np.where(self.point[..., None] < 0, 1.0, colours[self.point] * self.shade[..., None])
 
+    def trimmed(self) -> "View":
+        """Without the empty rows above and below the cloud."""
+        first, last = np.flatnonzero((self.point >= 0).any(axis=1))[[0, -1]]
+        return View(self.point[first : last + 1], self.shade[first : last + 1])
+
+
+def project(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """How far right, down and deep [N] the viewer sees points or vectors [N, 3]."""
+    right, away = _on_floor(xyz)
+    down = -away * np.sin(ELEVATION) - xyz[:, 2] * np.cos(ELEVATION)
+    return right, down, away * np.cos(ELEVATION) - xyz[:, 2] * np.sin(ELEVATION)
+
+
+def _on_floor(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, y, _ = xyz.T
+    return x * np.cos(AZIMUTH) - y * np.sin(AZIMUTH), x * np.sin(AZIMUTH) + y * np.cos(AZIMUTH)
+
+
+def framed(xyz: np.ndarray) -> np.ndarray:
+    """Which of the points [N, 3] to fit a picture to: all but far strays, which would shrink the rest to a dot."""
+    low, high = np.quantile(xyz, (0.005, 0.995), axis=0)
+    margin = (high - low).max() / 2
+    return ((xyz >= low - margin) & (xyz <= high + margin)).all(axis=1)
+
 
 def look(xyz: np.ndarray, shape: tuple[int, int], cutaway: bool) -> View:
     """Fits points [N, 3] (metres, z up) into `shape` = (rows, columns), by parallel projection."""
-    x, y, z = (xyz - xyz.min(axis=0)).T
-    right = x * np.cos(_AZIMUTH) - y * np.sin(_AZIMUTH)
-    away = x * np.sin(_AZIMUTH) + y * np.cos(_AZIMUTH)
-    spacing = _spacing(xyz)
-    shown = _interior(right, away, z, spacing) if cutaway else np.arange(len(xyz))
-    down = -away * np.sin(_ELEVATION) - z * np.cos(_ELEVATION)
-    depth = away * np.cos(_ELEVATION) - z * np.sin(_ELEVATION)
+    shown, spacing = np.flatnonzero(framed(xyz)), point_spacing(xyz)
+    xyz = xyz - xyz[shown].min(axis=0)
+    if cutaway:
+        shown = shown[_interior(*_on_floor(xyz[shown]), xyz[shown, 2], spacing)]
+    right, down, depth = project(xyz)
     shown = shown[np.argsort(depth[shown])]
 
     screen = np.stack([down[shown], right[shown]], axis=1)  # [M, 2] metres
@@ -48,7 +71,7 @@ def look(xyz: np.ndarray, shape: tuple[int, int], cutaway: bool) -> View:
     return View(point, _shade(np.where(point < 0, np.inf, depth[point] * scale), int(radius) + 1))
 
 
-def _spacing(xyz: np.ndarray) -> float:
+def point_spacing(xyz: np.ndarray) -> float:
     """The side in metres of the patch of surface that a typical point stands for."""
     k = min(9, len(xyz))
     tree = KDTree(xyz, balanced_tree=False, compact_nodes=False)
@@ -70,7 +93,7 @@ def _interior(right: np.ndarray, away: np.ndarray, height: np.ndarray, spacing: 
     head = (level > 0.5) & (level < 0.7)
     np.minimum.at(wall, strip[head], away[head])
     cut = np.where(wall < (front + back) / 2, wall, front) + 3 * width
-    return np.flatnonzero((level < 0.02) | ((level < 0.92) & (away > cut[strip])))
+    return np.flatnonzero((level < 0.02) | ((level < CEILING) & (away > cut[strip])))
 
 
 def _shade(depth: np.ndarray, reach: int) -> np.ndarray:

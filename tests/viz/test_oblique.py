@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pb_jax.datasets.synthetic import CLASSES, make_room
-from pb_jax.viz.view import look
+from pb_jax.viz.oblique import look
 
 SHAPE = (120, 150)
 
@@ -25,3 +25,9 @@ def test_a_cutaway_shows_what_the_ceiling_and_near_walls_hide(offset):
 def test_degenerate_clouds_are_drawn(xyz, cutaway):
     picture = look(xyz, SHAPE, cutaway).paint(np.zeros_like(xyz))
     assert np.unique(picture).tolist() == [0, 1]
+
+
+def test_a_far_stray_point_does_not_shrink_the_picture():
+    xyz = np.random.default_rng(0).random((2000, 3))
+    alone, strayed = (look(points, SHAPE, False).point >= 0 for points in (xyz, np.vstack([xyz, (0, 0, 900)])))
+    assert (alone == strayed).mean() > 0.97

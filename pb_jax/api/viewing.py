@@ -1,0 +1,114 @@
+"""`view`: a cloud, its labels and the network's outputs, as a web page or a PNG."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pb_jax.api.inputs import Classes, Columns, Inputs, Item, PathLike, requested_settings
+from pb_jax.config import given
+from pb_jax.console import say
+from pb_jax.data.classes import ClassTable
+from pb_jax.errors import InputError
+from pb_jax.io import COLOUR, LABEL, PointCloud, Source
+from pb_jax.io.cloud import spans
+from pb_jax.io.fields import canonical
+from pb_jax.viz import roles
+from pb_jax.viz.layers import Drawing
+from pb_jax.viz.page import page_html
+from pb_jax.viz.panels import panels_png
+from pb_jax.viz.picture import Picture, format_for, save
+from pb_jax.viz.sample import Sample, matching_labels, take_sample
+
+if TYPE_CHECKING:
+    from pb_jax.runs import Run
+
+_PREDICTED = "the run's class"  # no file's field, since their names have no blanks
+
+
+def view(
+    cloud: Item,
+    out: PathLike | None = None,
+    *,
+    run: "Run | PathLike | None" = None,
+    truth: Item | None = None,
+    field: str | None = None,
+    classes: Classes = None,
+    columns: Columns = None,
+    layers: str | Sequence[str] | None = None,
+    max_points: int = 300_000,
+    cutaway: bool = False,
+    title: str | None = None,
+) -> Picture:
+    """Draws one cloud, and writes it to `out` (.html or .png) if that is given. A notebook shows the result.
+
+    `run` labels the cloud and names the classes; with `field`, which holds an earlier prediction, it only names them.
+    `truth` has the same points with their true classes. `layers` picks some, as in "truth,prediction". `cutaway`
+    removes a room's ceiling.
+    """
+    if max_points < 1:
+        raise InputError(f"max_points must be at least 1, not {max_points}")
+    if run is not None and classes:
+        raise InputError("a run has classes of its own; give either a run or classes")
+    source, true = _one_source(cloud, columns), None if truth is None else _one_source(truth, columns)
+    target = None if out is None else Path(out)
+    kind = format_for(target, [*source.files, *(true.files if true else ())])
+    table = ClassTable.parse(given(requested_settings(None, classes, None).data.classes)) if classes else None
+    field = None if field is None else _field_of(source, field)
+
+    sample = take_sample(source, max_points, [*roles.SHOWN_FIELDS, field or LABEL])
+    true_codes = matching_labels(sample, true) if true else None
+    if run is not None:
+        from pb_jax.api.predicting import load  # here, since it imports JAX
+
+        run = load(run)
+        table = run.classes
+        if field is None:
+            sample, field = _labelled_by(run, source, sample), _PREDICTED
+    if field is None and truth is None and roles.holds_prediction(sample.cloud.fields):
+        say(f"Taking the class field of {source.name} as the prediction; if that is elsewhere, name it with --field")
+
+    found, levels = roles.layers_of(sample, table, field, true_codes)
+    drawing = Drawing(Path(source.name).name, sample.cloud.xyz, sample.total, found, levels, cutaway)
+    if layers:
+        drawing = drawing.only(layers.split(",") if isinstance(layers, str) else layers)
+    drawing = replace(drawing, title=title or drawing.title)
+    picture = Picture(page_html(drawing) if kind == "html" else panels_png(drawing), kind)
+    if target:
+        save(picture, target)
+        say(f"Wrote {target}. {drawing.caption}")
+    return picture
+
+
+def _one_source(cloud: Item, columns: Columns) -> Source:
+    found = Inputs.of(cloud, columns)
+    if found.prepared:
+        raise InputError(f"{cloud}: is prepared data; name a cloud file to view")
+    if len(found.sources) != 1:
+        raise InputError(f"{cloud}: holds {len(found.sources)} clouds, and view takes one")
+    return found.sources[0]
+
+
+def _field_of(source: Source, name: str) -> str:
+    present = list(next(source.chunks()).fields)
+    if canonical(name) not in present:
+        raise InputError(f"{source.name}: has no field {name!r}; its fields are {', '.join(present) or 'only x, y, z'}")
+    return canonical(name)
+
+
+def _labelled_by(run: "Run", source: Source, sample: Sample) -> Sample:
+    """The sample with the run's outputs in place of any earlier ones. The run sees all of the cloud."""
+    from pb_jax.api.predicting import _fields, _prepared, predicted_cells
+
+    with _prepared(run, source) as scene:
+        cells, parts = predicted_cells(run, scene, 1), []
+        for span in spans(sample.total):
+            rows = sample.rows[(sample.rows >= span.start) & (sample.rows < span.stop)] - span.start
+            parts.append({name: values[rows] for name, values in _fields(run, scene, cells, True, span).items()})
+    outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    outputs[_PREDICTED] = outputs.pop(LABEL)
+    own = sample.cloud.fields
+    kept = COLOUR if roles.holds_prediction(own) else (*COLOUR, LABEL)  # an earlier prediction is no truth
+    return replace(sample, cloud=PointCloud(sample.cloud.xyz, {n: own[n] for n in kept if n in own} | outputs))

@@ -1,0 +1,47 @@
+"""What all Matplotlib figures here share."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from matplotlib import style
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+
+_STYLE = {
+    "text.parse_math": False,  # a user's $ is a dollar sign
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "0.9",
+    "legend.frameon": False,
+}
+
+
+@contextmanager
+def plain_style() -> Iterator[None]:
+    """Figures are made and rendered inside this, whatever style the user's notebook has set."""
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # drawn as a box
+        yield
+
+
+def short(text: str, length: int = 24) -> str:
+    """A user's text on one line, cut in the middle since paths differ at their ends."""
+    text = "".join(letter if letter.isprintable() else "?" for letter in text)
+    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
+
+
+def add_legend(parent: Any, handles: Sequence[Artist], names: Sequence[str], **options: Any) -> None:
+    """To axes or a figure. Names are set afterwards: Matplotlib before 3.10 drops those that start with `_`."""
+    legend = parent.legend(handles, ["entry"] * len(handles), **options)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
+
+
+def png_bytes(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png", pil_kwargs={"compress_level": 3})
+    return stream.getvalue()
