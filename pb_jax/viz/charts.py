@@ -98,6 +98,7 @@ def _scores(cards: Sequence[Scorecard], figure: FigureBase) -> None:
     left.scatter([-2.5] * len(rows), range(len(rows)), **swatches)
     left.tick_params(axis="y", pad=20)
     _bars(right, "Overall, %", scorecard.overall_rows(cards), cards)
+    right.set_ylim(bottom=max(len(rows), 3) - 0.5)  # so that bars are as thick as on the left
     _run_legend(cards, figure)
 
 
@@ -106,6 +107,7 @@ def _boundaries(cards: Sequence[Scorecard], figure: FigureBase) -> None:
     _bars(left, "Scores, %", scorecard.boundary_rows(cards), cards)
     if angles := scorecard.angle_rows(cards):
         _bars(right, "Direction error, degrees", angles, cards, most=90)
+        right.set_ylim(left.get_ylim())
     else:
         right.set_axis_off()
     _run_legend(cards, figure)

@@ -7,7 +7,7 @@ import numpy as np
 IGNORED = (0.82, 0.82, 0.82)  # points without a class
 
 # Okabe and Ito's colours, without their black. The order suits LAS: ground is ochre, trees green, buildings blue.
-_FIRST = ("D55E00", "CC79A7", "E69F00", "F0E442", "56B4E9", "009E73", "0072B2")
+_FIRST = ("56B4E9", "CC79A7", "E69F00", "F0E442", "D55E00", "009E73", "0072B2")
 _OWN_COLOURS = 20
 # Linear RGB as seen with normal vision, protanopia, deuteranopia and tritanopia (Machado et al., 2009).
 _VISION = np.array(

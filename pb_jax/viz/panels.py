@@ -63,7 +63,7 @@ def panels_png(drawing: Drawing) -> bytes:
                 _draw_key(box(left, top + tall - _KEY, side, _KEY), layer)
             top += tall
         if by_class:
-            _draw_legend(box(0, top - _KEY / 3, width, height - top), by_class, legend_columns)
+            _draw_legend(box(0, top, width, height - top), by_class, legend_columns)
         return png_bytes(figure)
 
 
