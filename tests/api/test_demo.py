@@ -2,7 +2,9 @@ import importlib
 
 from matplotlib.image import imread
 
-from tests.helpers import TINY
+from pb_jax import read_cloud, write_cloud
+from pb_jax.datasets.samples import SampleTiles
+from tests.helpers import CLASSES, TINY, village
 
 demo = importlib.import_module("pb_jax.api.demo")
 
@@ -21,3 +23,24 @@ def test_the_demo_spares_a_run_that_is_not_its_own(command, tmp_path):
     (tmp_path / "run").mkdir()
     status, _, messages = command("demo", "--out", tmp_path)
     assert status == 1 and "not from an earlier demo" in messages and (tmp_path / "run").exists()
+
+
+def test_the_real_demo_labels_a_sample_tile_and_credits_it(command, tmp_path, monkeypatch):
+    paths, out = [tmp_path / f"tile{seed}.laz" for seed in range(2)], tmp_path / "demo"
+    for seed, path in enumerate(paths):
+        write_cloud(path, village(seed))
+    monkeypatch.setattr(demo, "sample_tiles", lambda: SampleTiles(paths[:1], paths[1:], CLASSES, "A surveyor", False))
+    monkeypatch.setattr(demo, "_REAL_SETTINGS", demo._REAL_SETTINGS | TINY | {"train.steps": 5})
+    status, output, _ = command("demo", "--real", "--out", out)
+    assert status == 0 and "SYNTHETIC" not in output and "mIoU" in output
+    assert (read_cloud(out / "labelled.laz").xyz == read_cloud(paths[1]).xyz).all()
+    page = (out / "demo.html").read_text(encoding="utf-8")
+    assert "A surveyor" in page and "<button>Errors</button>" in page
+
+
+def test_a_missing_sample_spares_the_earlier_demo(command, tmp_path, monkeypatch):
+    for name in (demo._MARK, "demo.png"):
+        (tmp_path / name).touch()
+    monkeypatch.setenv("PB_JAX_SAMPLES", str(tmp_path / "absent"))
+    status, _, messages = command("demo", "--real", "--out", tmp_path)
+    assert status == 1 and "not a folder" in messages and (tmp_path / "demo.png").exists()
