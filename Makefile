@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test notebooks lint
 
 demo: $(VENV)/.base
 	$(BIN)/pb-jax demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+notebooks: $(VENV)/.dev
+	PB_JAX_SHORT=1 $(BIN)/python colab/execute.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

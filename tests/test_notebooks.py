@@ -1,0 +1,45 @@
+"""What can be told without running the notebooks, which `make notebooks` does."""
+
+import importlib.util
+import runpy
+import shutil
+import subprocess
+
+import nbformat
+import pytest
+
+from tests.helpers import ROOT
+
+COLAB = ROOT / "colab"
+
+
+def test_notebooks_have_the_install_cell_and_no_outputs():
+    synced, paths = runpy.run_path(str(COLAB / "sync.py"))["synced"], sorted(COLAB.glob("*.ipynb"))
+    assert len(paths) == 4
+    for path in paths:
+        assert nbformat.read(path, as_version=4) == synced(path), "run: python colab/sync.py"
+        assert path.name in (COLAB / "README.md").read_text(encoding="utf-8")
+
+
+def run_install_cell(monkeypatch, address, installed=False, gpu=False):
+    """The commands that the cell runs."""
+    lines, commands = (COLAB / "install_cell.py").read_text(encoding="utf-8").splitlines(), []
+    cell = "\n".join(f"REPOSITORY = {address!r}" if line.startswith("REPOSITORY =") else line for line in lines)
+    with monkeypatch.context() as patch:
+        patch.setattr(importlib.util, "find_spec", lambda _: installed or None)
+        patch.setattr(shutil, "which", lambda _: gpu)
+        patch.setattr(subprocess, "run", lambda command, check: commands.append(command))
+        exec(cell, {})
+    return commands
+
+
+@pytest.mark.parametrize(("gpu", "package"), [(False, "pb-jax"), (True, "pb-jax[cuda]")])
+def test_the_install_cell_installs_from_the_repository(monkeypatch, gpu, package):
+    [command] = run_install_cell(monkeypatch, "file:///copy", gpu=gpu)
+    assert command[-1] == f"{package} @ git+file:///copy"
+
+
+def test_the_placeholder_is_refused_unless_the_package_is_there(monkeypatch):
+    assert run_install_cell(monkeypatch, "https://example.invalid/x", installed=True) == []
+    with pytest.raises(RuntimeError, match="Set REPOSITORY"):
+        run_install_cell(monkeypatch, "https://example.invalid/x")
