@@ -10,19 +10,23 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 import workloads
-from against_authors import compare, speed_ups
 from worker import worker
 
 from pb_jax import write_cloud
 from pb_jax.datasets import synthetic
+from pb_jax.devices import COMPILER_OPTIONS
 
-REFERENCE_TESTS = ["tests/ops", "tests/models/test_kpconv.py", "tests/training/test_losses.py"]
+REFERENCE_TESTS = ["tests/models", "tests/ops", "tests/training/test_losses.py", "-k", "match or equal_dense"]
+_JOBS = ("train_ms", "forward_ms")
 
 
 def _python(*arguments: Any, **environment: str) -> int:
@@ -30,29 +34,32 @@ def _python(*arguments: Any, **environment: str) -> int:
     return subprocess.run(command, cwd=workloads.ROOT, env=os.environ | environment, stdout=sys.stderr).returncode
 
 
-def _alone(workload: workloads.Workload, platform: str) -> dict[str, float]:
-    with worker("ours", workload, platform) as ask:
-        times = {f"{job}_ms": round(1e3 * min(ask(job) for _ in range(6)), 1) for job in ("train", "forward")}
-        return times | {"peak_gb": round(ask("peak") / 1e9, 2)}
-
-
-def _data_waits(crops: float, steps: int) -> dict[str, float]:
-    """The share of time that `pb-jax train` waits for data: live on all cores, and from stored tensors on two."""
+def _trainings(home: Path, crops: float) -> dict[str, list]:
+    """Arguments of `pb-jax train`: live on all cores, and from stored tensors on two."""
     options = ["--config", workloads.config("s3dis_kpconv"), "--set", f"batch.crops={crops}"]
-    waits = {}
-    with tempfile.TemporaryDirectory() as name:
-        home = Path(name)
-        for seed in range(4):
-            write_cloud(home / "rooms" / f"{seed}.ply", synthetic.make_room(seed))
-        _python("pb_jax", "prepare", home / "rooms", "--out", home / "prepared", "--batches", 32, *options)
-        sources: dict[str, list] = {"live": [home / "rooms"], "stored": [home / "prepared", "--threads", 2]}
-        for kind, data in sources.items():
-            length = ["--steps", steps, "--set", f"train.log_every={max(steps // 5, 1)}"]
-            if _python("pb_jax", "train", *data, "--out", home / kind, *length, *options):
-                raise RuntimeError(f"training from {kind} batches failed")
-            records = map(json.loads, (home / kind / "metrics.jsonl").read_text().splitlines())
-            waits[kind] = float(np.median([record["data_wait"] for record in records][1:]))  # the first compiles
-    return waits
+    for seed in range(4):
+        write_cloud(home / "rooms" / f"{seed}.ply", synthetic.make_room(seed))
+    _python("pb_jax", "prepare", home / "rooms", "--out", home / "prepared", "--batches", 32, *options)
+    return {"live": [home / "rooms", *options], "stored": [home / "prepared", *options]}
+
+
+def _train(arguments: list, out: Path, steps: int) -> list[dict[str, float]]:
+    length = ["--steps", steps, "--set", f"train.log_every={max(steps // 5, 1)}"]
+    if _python("pb_jax", "train", *arguments, "--out", out, *length):
+        raise RuntimeError(f"training into {out} failed")
+    return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
+
+
+def _pace(records: list[dict[str, float]]) -> dict[str, float]:
+    """Without the first record, which holds the start, and the last, which holds a checkpoint."""
+    first, last = records[0], records[-2]
+    step_ms = 1e3 * (last["seconds"] - first["seconds"]) / (last["step"] - first["step"])
+    return {"step_ms": round(step_ms, 1), "data_wait": float(np.mean([one["data_wait"] for one in records[1:-1]]))}
+
+
+def _timed(ask: Callable[[str], Any]) -> dict[str, float]:
+    times = {f"{job}_ms": round(1e3 * min(ask(job) for _ in range(10)), 1) for job in ("train", "forward")}
+    return times | {"peak_gb": round(ask("peak") / 1e9, 2)}
 
 
 def main(
@@ -60,7 +67,7 @@ def main(
     platform: Annotated[str, typer.Option(help="gpu or cpu.")] = "gpu",
     points: Annotated[int, typer.Option(min=1000, help="About this many in a batch.")] = 60_000,
 ) -> None:
-    # Only child processes touch the device, one kind at a time, and none reserves all of its memory.
+    # Only child processes touch the device, and none reserves all of its memory.
     os.environ |= {
         "JAX_PLATFORMS": "cuda,cpu" if platform == "gpu" else "cpu",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -70,20 +77,37 @@ def main(
     def report(key: str, value: Any) -> None:
         print(json.dumps({key: value}), flush=True)  # at once, in case a later part runs out of time
 
-    matches = _python("pytest", "-q", *REFERENCE_TESTS, JAX_DEFAULT_MATMUL_PRECISION="highest") == 0
-    report("matches_reference", matches)
-    rooms = workloads.rooms(None)
-    crops = round(6 * points / workloads.workload("s3dis_kpconv", rooms).batch.sizes[0], 1)
-    workload = workloads.workload("s3dis_kpconv", rooms, {"batch.crops": crops})
-    report("points", int(workload.batch.levels[0].mask.sum()))
-    for precision in ("float32", "bfloat16"):
-        settings = workload.settings.updated({"model.precision": precision})
-        report(precision, _alone(workload._replace(settings=settings), platform))
-    if peer:
-        result = compare(workload, peer, 3, platform)
-        report("against_authors", speed_ups({"indoor": result}) | result)
-    report("data_wait", _data_waits(crops, 500 if platform == "gpu" else 10))
-    raise typer.Exit(0 if matches else 1)
+    with ExitStack() as stack:
+        home, pool = Path(stack.enter_context(tempfile.TemporaryDirectory())), ThreadPoolExecutor(8)
+        flags = " ".join(f"--{name}={str(value).lower()}" for name, value in COMPILER_OPTIONS.items())
+        exact = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "XLA_FLAGS": flags}
+        tests = pool.submit(_python, "pytest", "-q", "-n", 3, *REFERENCE_TESTS, **exact)
+        rooms = workloads.rooms(None)
+        crops = round(6 * points / workloads.workload("s3dis_kpconv", rooms).batch.sizes[0], 1)
+        workload = workloads.workload("s3dis_kpconv", rooms, {"batch.crops": crops})
+        report("points", int(workload.batch.levels[0].mask.sum()))
+        sides = {}
+        for precision in ("float32", "bfloat16"):
+            own = workload._replace(settings=workload.settings.updated({"model.precision": precision}))
+            sides[precision] = stack.enter_context(worker("ours", own, platform))
+        if peer:
+            sides["authors"] = stack.enter_context(worker("authors", workload, platform, peer.resolve(), False))
+
+        # Compiling takes far longer than measuring, so all of it happens at once, and the measuring in turn.
+        warming: list[Future] = [pool.submit(_timed, ask) for ask in sides.values()]
+        trainings = _trainings(home, crops)
+        warming += [pool.submit(_train, arguments, home / f"warm-{kind}", 1) for kind, arguments in trainings.items()]
+        for job in warming:
+            job.result()
+        report("matches_reference", tests.result() == 0)
+        times = {name: _timed(ask) for name, ask in sides.items()}
+        for name, own_times in times.items():
+            report(name, own_times)
+        if peer:
+            report("speed_up", {job: round(times["authors"][job] / times["float32"][job], 1) for job in _JOBS})
+        for kind, limit in {"live": [], "stored": ["--threads", 2]}.items():
+            report(kind, _pace(_train(trainings[kind] + limit, home / kind, 500 if platform == "gpu" else 10)))
+    raise typer.Exit(tests.result())
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ def _product_flops(jaxpr: Any) -> int:
             (contracted, _), _ = equation.params["dimension_numbers"]
             depth = math.prod(equation.invars[0].aval.shape[axis] for axis in contracted)
             total += 2 * depth * equation.outvars[0].aval.size
-        total += sum(_product_flops(inner) for inner in equation.params.values() if hasattr(inner, "eqns"))
+        within = sum(_product_flops(inner) for inner in equation.params.values() if hasattr(inner, "eqns"))
+        total += within * equation.params.get("length", 1)  # a scan's
     return total
 
 
@@ -60,12 +61,13 @@ def jobs(workload: Workload, platform: str) -> Jobs:
 
     def floor() -> float:
         """Seconds for the forward pass's matrix products alone, at the rate of one large product."""
-        square, product, times = jax.numpy.ones((2048, 2048)), jax.jit(jax.numpy.matmul), []
+        side = 8192 if platform == "gpu" else 2048
+        square, product, times = jax.random.normal(jax.random.key(0), (side, side)), jax.jit(jax.numpy.matmul), []
         for _ in range(8):
             start = time.perf_counter()
             product(square, square).block_until_ready()
             times.append(time.perf_counter() - start)
-        return _product_flops(jax.make_jaxpr(model.apply)(state.variables, batch)) * min(times) / (2 * 2048**3)
+        return _product_flops(jax.make_jaxpr(model.apply)(state.variables, batch)) * min(times) / (2 * side**3)
 
     def peak() -> int:
         return jax.devices()[0].memory_stats()["peak_bytes_in_use"] if platform == "gpu" else peak_host_bytes()

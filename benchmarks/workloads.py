@@ -32,15 +32,15 @@ def config(name: str) -> Path:
     return ROOT / "configs" / f"{name}.py"
 
 
-def workload(name: str, data: inputs.Data, changes: Mapping[str, Any] | None = None) -> Workload:
-    """Of 15 training batches for the config `name`, the one of median fill."""
+def workload(name: str, data: inputs.Data, changes: Mapping[str, Any] | None = None, candidates: int = 15) -> Workload:
+    """Of some training batches for the config `name`, the one of median fill."""
     settings = inputs.requested_settings(config(name), None, changes)
     with inputs.scratch_folder() as scratch:
         scenes = inputs.Inputs.of(data).scenes(settings, scratch)
         settings = calibrate(settings, scenes)
         centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
-        batches = [training_batch(centres, settings, step) for step in range(15)]
-    return Workload(settings, sorted(batches, key=lambda batch: batch.levels[0].mask.sum())[7])
+        batches = [training_batch(centres, settings, step) for step in range(candidates)]
+    return Workload(settings, sorted(batches, key=lambda batch: batch.levels[0].mask.sum())[candidates // 2])
 
 
 def outdoor(tiles: Path) -> Workload:

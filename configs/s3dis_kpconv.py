@@ -6,13 +6,13 @@ pb-jax train prepared/s3dis --config configs/s3dis_kpconv.py --out runs/s3dis_kp
 
 from ml_collections import ConfigDict
 
-from pb_jax import default_config
+from pb_jax import paper_config
 from pb_jax.data.classes import class_entries
 from pb_jax.datasets import s3dis
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = paper_config()
     config.data.update(
         classes=class_entries(s3dis.CLASSES),
         features=("one", "rgb", "z", "normal"),
@@ -20,11 +20,10 @@ def get_config() -> ConfigDict:
         boundary_on="raw",
         holdout=s3dis.HOLDOUT,
     )
-    config.crop.update(shape="sphere", radius=1.5, balance=0.0)
+    config.crop.update(shape="sphere", radius=1.5)
     config.batch.update(crops=6, whole=0.9)
     config.augment.update(scale=0.2, drop=("rgb",))
     config.model.update(width=128, blocks=2)
-    config.loss.balance = 0.0
     config.optimizer.update(name="sgd", learning_rate=0.01, momentum=0.98, weight_decay=1e-3, norm_rate=0.02)
     config.optimizer.update(schedule="staircase", stages=500, decay=0.1 ** (1 / 150))
     config.train.update(steps=300 * 500, validations=100)

@@ -7,21 +7,20 @@ pb-jax evaluate RUN prepared/s3dis_raw --votes 7
 
 from ml_collections import ConfigDict
 
-from pb_jax import default_config
+from pb_jax import paper_config
 from pb_jax.data.classes import class_entries
 from pb_jax.datasets import s3dis
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = paper_config()
     config.data.update(classes=class_entries(s3dis.CLASSES), holdout=s3dis.HOLDOUT)
     config.data.update(features=("signed_rgb",), grid=0.05, subsample=False)
-    config.crop.update(shape="sphere", radius=50.0, max_points=80_000, balance=0.0)  # a whole room
+    config.crop.update(shape="sphere", radius=50.0, max_points=80_000)  # a whole room
     config.batch.crops = 16
     config.augment.update(flip=False, tilt=180 / 64, isotropic=True, jitter=0.0, elastic=((0.2, 0.4), (0.8, 1.6)))
     config.augment.update(drop=(), contrast=0.2, colour_shift=0.1, colour_noise=0.05, hue=True)
     config.model.update(backbone="minkunet", width=128, blocks=2, decoder_blocks=2, stem=5, retro=True, streams=())
-    config.loss.balance = 0.0
     config.optimizer.update(name="sgd", learning_rate=0.1, momentum=0.98, weight_decay=1e-4, norm_rate=0.1)
     config.optimizer.schedule = "poly"
     config.train.update(steps=100 * 10 * 204 // 16, validations=100)  # epochs × repeats × rooms / batch

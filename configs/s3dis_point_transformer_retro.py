@@ -7,23 +7,22 @@ pb-jax evaluate RUN prepared/s3dis_raw_4cm --votes 1
 
 from ml_collections import ConfigDict
 
-from pb_jax import default_config
+from pb_jax import paper_config
 from pb_jax.data.classes import class_entries
 from pb_jax.datasets import s3dis
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = paper_config()
     config.data.update(classes=class_entries(s3dis.CLASSES), holdout=s3dis.HOLDOUT)
     config.data.update(features=("corner_xyz", "rgb"), grid=0.04, subsample=False)
-    config.crop.update(shape="sphere", radius=50.0, max_points=80_000, voxels=True, balance=0.0)  # a whole room
+    config.crop.update(shape="sphere", radius=50.0, max_points=80_000, voxels=True)  # a whole room
     config.batch.crops = 4
     config.augment.update(rotate=False, flip=False, isotropic=True, jitter=0.0, drop=())
     config.augment.update(contrast=0.2, colour_shift=0.05, colour_noise=0.005, hue=True)
     config.model.update(backbone="point_transformer", width=128, blocks=(2, 3, 5, 2), decoder_blocks=1)
     config.model.update(retro=True, streams=())
     config.retro.update(heads=1, k=16, head_norm=True)
-    config.loss.balance = 0.0
     config.optimizer.update(name="sgd", learning_rate=0.1, weight_decay=1e-4, norm_rate=0.1)
     config.optimizer.update(schedule="staircase", milestones=(0.6, 0.8), decay=0.1)
     config.train.update(steps=100 * 10 * 204 // 4, validations=100)  # epochs × repeats × rooms / batch

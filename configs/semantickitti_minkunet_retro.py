@@ -7,22 +7,21 @@ pb-jax evaluate RUN prepared/semantickitti --votes 1
 
 from ml_collections import ConfigDict
 
-from pb_jax import default_config
+from pb_jax import paper_config
 from pb_jax.data.classes import class_entries
 from pb_jax.datasets import semantickitti
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = paper_config()
     config.data.update(classes=class_entries(semantickitti.CLASSES), holdout=semantickitti.HOLDOUT, score_absent=True)
     config.data.update(features=("sensor_xyz", "remission"), grid=0.05, subsample=False)
-    config.crop.update(shape="sphere", radius=400.0, max_points=80_000, keep="random", balance=0.0)  # a whole scan
+    config.crop.update(shape="sphere", radius=400.0, max_points=80_000, keep="random")  # a whole scan
     config.batch.crops = 4
     config.augment.update(flip=False, scale=0.05, isotropic=True, jitter=0.0, drop=())
     config.model.update(backbone="minkunet", width=128, blocks=2, decoder_blocks=2, decoder_widths=(96, 96, 128, 256))
     config.model.update(retro=True, streams=())
     config.retro.rates = (1, 4, 4, 4, 1)
-    config.loss.balance = 0.0
     config.optimizer.update(name="sgd", learning_rate=0.24, nesterov=True, weight_decay=1e-4, norm_rate=0.1)
     config.optimizer.update(schedule="cosine", stages=2, decay=0.4)  # 15 epochs from 0.24, then 15 from 0.096
     config.train.update(steps=30 * 19_130 // 4, validations=30)  # epochs × scans / batch

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pb_jax.api.predicting import load as load
     from pb_jax.api.predicting import predict as predict
     from pb_jax.api.predicting import predict_files as predict_files
+    from pb_jax.api.predicting import predict_levels as predict_levels
     from pb_jax.api.preparing import prepare as prepare
     from pb_jax.api.reporting import report as report
     from pb_jax.api.submitting import submit as submit
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from pb_jax.api.viewing import view as view
     from pb_jax.config import default_config as default_config
     from pb_jax.config import load_config as load_config
+    from pb_jax.config import paper_config as paper_config
+    from pb_jax.datasets.samples import sample_tiles as sample_tiles
     from pb_jax.devices import connect as connect
     from pb_jax.errors import InputError as InputError
     from pb_jax.gradcheck.differences import check_gradients as check_gradients
@@ -35,13 +38,14 @@ _EXPORTS = {
     "api.demo": ["demo"],
     "api.evaluating": ["evaluate", "pool"],
     "api.inspecting": ["inspect"],
-    "api.predicting": ["Prediction", "load", "predict", "predict_files"],
+    "api.predicting": ["Prediction", "load", "predict", "predict_files", "predict_levels"],
     "api.preparing": ["prepare"],
     "api.reporting": ["report"],
     "api.submitting": ["submit"],
     "api.training": ["train"],
     "api.viewing": ["view"],
-    "config": ["default_config", "load_config"],
+    "config": ["default_config", "load_config", "paper_config"],
+    "datasets.samples": ["sample_tiles"],
     "devices": ["connect"],
     "errors": ["InputError"],
     "gradcheck.differences": ["check_gradients"],

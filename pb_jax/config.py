@@ -45,6 +45,7 @@ class DataSettings(_Section):
     features: Annotated[tuple[str, ...], _Listed, Field(min_length=1)] | None = None
     scaling: tuple[tuple[str, float, PositiveFloat], ...] | None = None  # (field, mean, deviation)
     grid: Annotated[float, Field(ge=1e-4)] | None = None  # metres
+    layers: Annotated[int, Field(ge=1, le=8)] | None = None  # flat cells in each cube of the grid
     subsample: bool = True  # off: every raw point is kept, and the grid is only a length scale
     normal_neighbors: Annotated[int, Field(ge=3, le=128)] = 10
     boundary_neighbors: Annotated[int, Field(ge=2, le=128)] = 4  # the point itself included
@@ -61,13 +62,13 @@ class CropSettings(_Section):
     resample: bool = False  # draw exactly max_points at random, instead of keeping the nearest
     keep: Literal["nearest", "random"] = "nearest"  # which points a training crop above max_points keeps
     voxels: bool = False  # one random point in each cell of the grid, after augmentation; MinkUNet always has it
-    balance: Fraction = 0.5  # 0: centres spread evenly in space; 1: evenly over the classes
+    balance: Fraction = 1.0  # 0: centres spread evenly in space; 1: evenly over the classes
 
 
 class BatchSettings(_Section):
     packs: PositiveInt | None = None  # in a step, over all devices; default: one for each device and part
     accumulate: PositiveInt = 1  # parts of a step, run one after another to save memory
-    crops: PositiveFloat = 3.0  # average crops in a pack, from which the capacities are measured
+    crops: PositiveFloat | None = None  # average crops in a pack, from which the capacities are measured
     whole: Fraction = 0.5  # the share of neighbourhoods that the measured table widths leave uncut
     capacities: Annotated[tuple[Capacity, ...], _Listed] | None = None  # points in a pack, per level
     neighbors: Annotated[tuple[PositiveInt, ...], _Listed] | None = None  # table width, per level
@@ -81,8 +82,11 @@ class AugmentSettings(_Section):
     tilt: Annotated[float, Field(ge=0, le=45)] = 0.0  # degrees, about x and about y
     jitter: NonNegativeFloat = 0.001  # metres
     elastic: tuple[tuple[PositiveFloat, NonNegativeFloat], ...] = ()  # (cell in metres, gain)
-    thin_probability: Fraction = 0.0
-    thin_shares: tuple[Share, Share] = (0.2, 0.2)  # least and most of the points that a thinned crop loses
+    slope: NonNegativeFloat | None = None  # the steepest gradient that half of the crops are sheared by
+    lower: Fraction | None = None  # the chance that a crop's tall objects are brought down
+    pitch: Fraction | None = None  # the chance that they are folded into ridges
+    thin_probability: Fraction | None = None
+    thin_shares: tuple[Share, Share] = (0.0, 0.6)  # least and most of the points that a thinned crop loses
     mix: Fraction = 0.0  # the chance that a crop is two, overlaid
     contrast: Fraction = 0.0  # the chance that colours are stretched
     colour_shift: Fraction = 0.0
@@ -97,11 +101,13 @@ class ModelSettings(_Section):
     width: Annotated[int, Field(ge=4, multiple_of=4)] = 32  # 128 is the published size of every backbone
     levels: Annotated[int, Field(ge=2, le=8)] = 5
     blocks: PerLevel = (1,)  # in the encoder, on each level above 0
-    decoder_blocks: NonNegativeInt = 0  # on each level; Point Transformers and MinkUNet
+    decoder_blocks: NonNegativeInt = 1  # on each level; Point Transformers and MinkUNet
     decoder_widths: Annotated[PerLevel, Field(min_length=1)] = (96, 96, 128, 128)  # MinkUNet's, at width 128
     stem: Literal[3, 5] = 3  # the side of MinkUNet's first kernel
     drop_path: Share = 0.0  # the Point Transformers' stochastic depth
     block_relu: bool = True  # the ReLU that ends a Point Transformer block
+    point_stem: bool = True  # KPConv's first layer also sees each point's own features, unblended
+    light_streams: bool = True  # the boundary and direction heads share one narrow decoder
     retro: bool = False
     streams: Annotated[tuple[Literal["boundary", "direction"], ...], _Listed] = ("boundary", "direction")
     upsampling: Literal["standard", "nearest"] = "standard"
@@ -141,6 +147,8 @@ class LossSettings(_Section):
     beta: Fraction = 0.6
     lambda1: NonNegativeFloat = 3.0
     lambda2: NonNegativeFloat = 0.3
+    jaccard: NonNegativeFloat = 1.0  # the weight of one minus the soft mIoU
+    direction_focus: NonNegativeFloat = 1.0
     balance: Fraction = 0.35  # a class weighs its share of the points to the power −balance
     class_weights: Annotated[tuple[NonNegativeFloat, ...], _Listed] | None = None
 
@@ -272,6 +280,17 @@ def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def default_config() -> ConfigDict:
     """The defaults, locked so that a mistyped key fails. A config file's `get_config` starts from this."""
     return ConfigDict(Settings().model_dump(), type_safe=False).lock()
+
+
+def paper_config() -> ConfigDict:
+    """The defaults without all that pb-jax adds to the papers' recipes. Published experiments start from this."""
+    config = default_config()
+    config.data.layers = 1
+    config.crop.balance = 0.0
+    config.augment.update(slope=0.0, lower=0.0, pitch=0.0, thin_probability=0.0)
+    config.model.update(point_stem=False, light_streams=False)
+    config.loss.update(balance=0.0, jaccard=0.0)
+    return config
 
 
 def from_config(config: ConfigDict | Mapping[str, Any]) -> Settings:

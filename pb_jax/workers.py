@@ -62,7 +62,7 @@ def _serve(link: socket.socket) -> None:
         while True:
             item = _receive(link)
             try:
-                answer = function(item), None
+                answer: tuple = function(item), None
             except Exception as error:  # raised again in the caller
                 answer = None, error
             _send(link, answer)
@@ -96,7 +96,7 @@ def in_processes(function: Callable[[T], R], count: int) -> Iterator[Callable[[T
             ours, theirs = socket.socketpair()
             with theirs:  # in a session of its own, which Ctrl-C does not reach
                 command = [sys.executable, "-P", "-m", __name__]
-                process = subprocess.Popen(command, stdin=theirs, env=environment, start_new_session=True)
+                process = subprocess.Popen(command, stdin=theirs.fileno(), env=environment, start_new_session=True)
             stack.enter_context(process)
             stack.callback(process.kill)
             idle.put(stack.enter_context(ours))

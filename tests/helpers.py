@@ -1,10 +1,11 @@
 """Small clouds, settings and comparisons that several test files use."""
 
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
-from pb_jax.config import Settings
+from pb_jax.config import ModelSettings, Settings
 from pb_jax.data.calibrate import calibrate
 from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.data.scene import Scene
@@ -14,6 +15,8 @@ ROOT = Path(__file__).parents[1]
 CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}
 # A network that compiles in seconds.
 TINY = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
+BACKBONES = get_args(ModelSettings.model_fields["backbone"].annotation)
+QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 def sets(changes):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pb_jax.api import inputs
-from pb_jax.api.inputs import Data, Inputs, PathLike
+from pb_jax.api.inputs import Columns, Data, Inputs, PathLike
 from pb_jax.api.predicting import load, predicted_cells
 from pb_jax.console import progress_bar
 from pb_jax.data.scene import Scene
@@ -28,18 +28,18 @@ def predicted_scenes(run: Run, scenes: Sequence[Scene], votes: int) -> Iterator[
             finished += scene.points
 
 
-def evaluate(run: Run | PathLike, data: Data, *, votes: int = 1) -> dict[str, Any]:
+def evaluate(run: Run | PathLike, data: Data, *, votes: int = 1, columns: Columns = None) -> dict[str, Any]:
     """Scores `run` on labelled `data`; of a prepared data set, on the part that the run held out.
 
     The result has `oa`, `miou`, `macc` and per-class `iou` in percent, `boundary`, `confusion` and `protocol`.
     """
-    run, found = load(run), Inputs.of(data)
+    run, found = load(run), Inputs.of(data, columns)
     settings, classes = run.settings, run.classes
     # A benchmark's own rule holds even for a run whose config did not ask for it.
     score_absent = any(one.data.score_absent for one in (settings, *(each.settings for each in found.prepared)))
 
     def counts_of(scene: Scene, cells: CellPrediction) -> tally.Counts:
-        subsampled = settings.data.subsample
+        subsampled = settings.data.subsample and settings.data.layers in (None, 1)
         return tally.scene_counts(scene, cells.labels, cells.boundary, cells.direction, len(classes), subsampled)
 
     with inputs.scratch_folder() as scratch:

@@ -13,10 +13,11 @@ from ml_collections import ConfigDict
 
 from pb_jax.config import Settings, from_config, given, load_config
 from pb_jax.console import say, tracked
-from pb_jax.data import store
+from pb_jax.data import claims
 from pb_jax.data.classes import ClassTable, class_entries
 from pb_jax.data.features import check_carried
 from pb_jax.data.prepare import Preparation
+from pb_jax.data.presets import suited_to
 from pb_jax.data.scene import Scene
 from pb_jax.data.store import UNLABELLED_GROUP, Prepared, prepare_scenes
 from pb_jax.data.survey import proposed_classes, proposed_settings, survey
@@ -44,7 +45,8 @@ class Inputs:
             raise InputError("no data were given")
         paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
         clouds = [path for path in paths if not Prepared.is_at(path)]
-        sources = [_file_source(path, column_names(columns)) for path in find_clouds(clouds)] if clouds else []
+        names = column_names(columns)
+        sources = [_file_source(path, names) for path in find_clouds(clouds, names)] if clouds else []
         for number, item in enumerate(items):
             if isinstance(item, Source):
                 sources.append(item)
@@ -76,12 +78,13 @@ def _file_source(path: Path, columns: Sequence[str] | None) -> Source:
     return source if columns is None else replace(source, files=())
 
 
-def with_columns(data: Sequence[PathLike], columns: Columns) -> list[Item]:
-    """`data` for any function that takes clouds, with each file read by `columns`."""
-    if columns is None:
-        return list(data)
-    found = Inputs.of(data, columns)
-    return [*found.sources, *(prepared.folder for prepared in found.prepared)]
+def one_cloud(cloud: Item, columns: Columns) -> Source:
+    found = Inputs.of(cloud, columns)
+    if found.prepared:
+        raise InputError(f"{cloud}: is prepared data; name a cloud file")
+    if len(found.sources) != 1:
+        raise InputError(f"{cloud}: holds {len(found.sources)} clouds; name one of them")
+    return found.sources[0]
 
 
 def usable(scenes: Sequence[Scene], settings: Settings) -> list[Scene]:
@@ -93,7 +96,7 @@ def usable(scenes: Sequence[Scene], settings: Settings) -> list[Scene]:
 
 def scratch_folder() -> AbstractContextManager[Path]:
     """In the cache folder, because the system's temporary folder may be held in memory."""
-    return store.scratch_folder(cache_dir())
+    return claims.scratch_folder(cache_dir())
 
 
 def requested_settings(
@@ -114,15 +117,15 @@ def requested_settings(
 
 
 def derived_from_clouds(settings: Settings, training: Sequence[Source], others: Sequence[Source] = ()) -> Settings:
-    """Fills in the classes, grid and features. `others` only rule out features that they do not carry."""
+    """Fills in the classes, grid, features and what follows. `others` only rule out features that they lack."""
     data = settings.data
-    if None not in (data.classes, data.grid, data.features):
-        return settings
-    sources = [*training, *others]
-    surveys = list(tracked("Measuring", ordered_map(survey, sources), len(sources)))
-    own = surveys[: len(training)]
-    values = proposed_settings(own) | {"data.features": proposed_settings(surveys)["data.features"]}
-    return settings.filled(values | {"data.classes": data.classes or proposed_classes(own)})
+    if None in (data.classes, data.grid, data.features):
+        sources = [*training, *others]
+        surveys = list(tracked("Measuring", ordered_map(survey, sources), len(sources)))
+        own = surveys[: len(training)]
+        values = proposed_settings(own) | {"data.features": proposed_settings(surveys)["data.features"]}
+        settings = settings.filled(values | {"data.classes": data.classes or proposed_classes(own)})
+    return settings.filled(suited_to(given(settings.data.grid)))
 
 
 def split_holdout(scenes: Sequence[Scene], settings: Settings) -> tuple[list[Scene], list[Scene]]:

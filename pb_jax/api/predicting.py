@@ -11,7 +11,7 @@ import numpy as np
 
 from pb_jax.api import inputs
 from pb_jax.api.folder_job import FolderJob
-from pb_jax.api.inputs import Columns, Inputs, Item, PathLike
+from pb_jax.api.inputs import Columns, Item, PathLike
 from pb_jax.api.targets import targets_of
 from pb_jax.console import progress_bar, say
 from pb_jax.data import likeness, mapped
@@ -41,26 +41,28 @@ def load(run: Run | PathLike) -> Run:
 
 
 def predicted_cells(
-    run: Run, scene: Scene, votes: int, on_progress: Callable[[float], object] | None = None
+    run: Run, scene: Scene, votes: int, on_progress: Callable[[float], object] | None = None, levels: bool = False
 ) -> CellPrediction:
     """Warns first if the scene is unlike the training data. Shows a bar of its own unless `on_progress` is given."""
-    _check_votes(votes)
+    _check_request(run, votes, levels)
     if on_progress is None:
         with progress_bar("Predicting") as show:
-            return predicted_cells(run, scene, votes, lambda done: show(done, scene.name))
+            return predicted_cells(run, scene, votes, lambda done: show(done, scene.name), levels)
     if run.profile and (found := likeness.differences(run.profile, scene)):
         say(f"warning: {scene.name} is unlike the training data, so its labels may be poor: {'; '.join(found)}")
     with memory_advice("a run's batch.capacities are fixed, so predict on the CPU with JAX_PLATFORMS=cpu"):
-        return predict_scene(scene, run.variables, run.settings, votes, on_progress=on_progress)
+        return predict_scene(scene, run.variables, run.settings, votes, on_progress=on_progress, levels=levels)
 
 
-def _check_votes(votes: int) -> None:
+def _check_request(run: Run, votes: int, levels: bool) -> None:
+    if levels and not run.settings.model.retro:
+        raise InputError(f"{run.folder}: only Retro-FPN predicts on each level; train with model.retro=True")
     if votes < 1:
         raise InputError(f"votes must be at least 1, not {votes}")
 
 
 @contextmanager
-def _prepared(run: Run, source: Source, context: Context | None = None) -> Iterator[Scene]:
+def prepared_scene(run: Run, source: Source, context: Context | None = None) -> Iterator[Scene]:
     """Not cached: a survey is labelled once, and its scenes would fill the disk."""
     with inputs.scratch_folder() as scratch:
         write_scene(source, Preparation.of(run.settings.data, labelled=False), scratch / "scene", cores(), context)
@@ -69,7 +71,7 @@ def _prepared(run: Run, source: Source, context: Context | None = None) -> Itera
 
 def _at_points(run: Run, scene: Scene, cells: CellPrediction, rows: slice) -> Prediction:
     cell = scene.raw(rows)["cell"]
-    labels, confidence, boundary, direction = cells
+    labels, confidence, boundary, direction, _ = cells
     return Prediction(
         run.classes.written_codes[mapped.gather(labels, cell)],
         mapped.gather(confidence, cell),
@@ -78,21 +80,36 @@ def _at_points(run: Run, scene: Scene, cells: CellPrediction, rows: slice) -> Pr
     )
 
 
-def _fields(run: Run, scene: Scene, cells: CellPrediction, extras: bool, rows: slice) -> dict[str, np.ndarray]:
+def _on_levels(run: Run, scene: Scene, cells: CellPrediction, rows: slice) -> np.ndarray:
+    """Class codes [levels, n], finest first; of level 0 alone, unless the others were asked for."""
+    cell = scene.raw(rows)["cell"]
+    coarse = () if cells.coarse is None else mapped.gather(cells.coarse, cell).T
+    return run.classes.written_codes[np.stack([mapped.gather(cells.labels, cell), *coarse])]
+
+
+def output_fields(run: Run, scene: Scene, cells: CellPrediction, extras: bool, rows: slice) -> dict[str, np.ndarray]:
+    """What a labelled copy gets for the raw points at `rows`."""
+    labels, *coarse = _on_levels(run, scene, cells, rows)
+    fields = {LABEL: labels} | {f"level_{number}": codes for number, codes in enumerate(coarse, 1)}
     if not extras:
-        return {LABEL: run.classes.written_codes[mapped.gather(cells.labels, scene.raw(rows)["cell"])]}
-    labels, confidence, boundary, direction = _at_points(run, scene, cells, rows)
-    fields = {LABEL: labels, "confidence": confidence} | ({} if boundary is None else {"boundary": boundary})
+        return fields
+    _, confidence, boundary, direction = _at_points(run, scene, cells, rows)
+    fields |= {"confidence": confidence} | ({} if boundary is None else {"boundary": boundary})
     return fields | ({} if direction is None else {f"direction_{a}": direction[:, i] for i, a in enumerate("xyz")})
 
 
 def predict(run: Run | PathLike, cloud: Item, *, votes: int = 1, columns: Columns = None) -> Prediction:
     """Labels one cloud: a file, a `PointCloud`, or coordinates [N, 3]. More `votes` add augmented passes."""
-    run, sources = load(run), Inputs.of(cloud, columns).sources
-    if len(sources) != 1:
-        raise InputError(f"{cloud}: predict takes one cloud; use predict_files for more")
-    with _prepared(run, sources[0]) as scene:
+    run = load(run)
+    with prepared_scene(run, inputs.one_cloud(cloud, columns)) as scene:
         return _at_points(run, scene, predicted_cells(run, scene, votes), slice(None))
+
+
+def predict_levels(run: Run | PathLike, cloud: Item, *, votes: int = 1, columns: Columns = None) -> np.ndarray:
+    """Class codes [levels, N] that each level of a Retro-FPN model gives the cloud's points. Row 0 is the result."""
+    run = load(run)
+    with prepared_scene(run, inputs.one_cloud(cloud, columns)) as scene:
+        return _on_levels(run, scene, predicted_cells(run, scene, votes, levels=True), slice(None))
 
 
 def predict_files(
@@ -102,6 +119,7 @@ def predict_files(
     *,
     votes: int = 1,
     extras: bool = False,
+    levels: bool = False,
     field: str | None = None,
     keep_codes: Sequence[int] = (),
     columns: Columns = None,
@@ -109,21 +127,26 @@ def predict_files(
 ) -> list[Path]:
     """Writes a labelled copy of each file in `data`: to the file `out`, or under its name in the folder `out`.
 
-    `extras` adds the confidence, boundary probability and direction as fields. With `field`, the class goes into
-    a new field of that name. Points whose code is in `keep_codes` keep it. With `context`, adjoining files see
-    each other's margins. Finished files are skipped; bad ones are reported, and named in an error at the end.
+    `extras` adds the confidence, boundary probability and direction as fields, and `levels` Retro-FPN's coarser
+    predictions. With `field`, the class goes into a new field of that name. Points whose code is in `keep_codes`
+    keep it. With `context`, adjoining files see each other's margins. Finished files are skipped; bad ones are
+    reported, and named in an error at the end.
     """
-    _check_votes(votes)
-    run = load(run)
-    targets = targets_of([Path(data)] if isinstance(data, str | os.PathLike) else list(map(Path, data)), Path(out))
+    run, names = load(run), inputs.column_names(columns)
+    _check_request(run, votes, levels)
+    targets = targets_of(
+        [Path(data)] if isinstance(data, str | os.PathLike) else list(map(Path, data)), Path(out), names
+    )
     codes, kept = run.classes.written_codes.tolist(), sorted(set(map(int, keep_codes)))
-    writing: dict[str, Any] = {"field": field, "keep_codes": kept, "columns": inputs.column_names(columns)}
+    writing: dict[str, Any] = {"field": field, "keep_codes": kept, "columns": names}
 
     def label(source: Source, lent: Context | None, target: Path, on_progress: Callable[[float], object]) -> int:
-        with _prepared(run, source, lent) as scene:
-            fields_of = functools.partial(_fields, run, scene, predicted_cells(run, scene, votes, on_progress), extras)
+        with prepared_scene(run, source, lent) as scene:
+            fields_of = functools.partial(
+                output_fields, run, scene, predicted_cells(run, scene, votes, on_progress, levels), extras
+            )
             write_labelled(source.files[0], target, fields_of, codes, **writing)
         return scene.points
 
-    FolderJob(run, targets, writing, context=context).run(label, {"votes": votes, "extras": extras})
+    FolderJob(run, targets, writing, context=context).run(label, {"votes": votes, "extras": extras, "levels": levels})
     return list(targets.values())

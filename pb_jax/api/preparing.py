@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pb_jax.api import inputs
-from pb_jax.api.inputs import Classes, Config, Data, Inputs, PathLike
+from pb_jax.api.inputs import Classes, Columns, Config, Data, Inputs, PathLike
 from pb_jax.config import given
 from pb_jax.console import say
 from pb_jax.data.calibrate import calibrate
@@ -26,6 +26,7 @@ def prepare(
     dataset: str | None = None,
     config: Config = None,
     classes: Classes = None,
+    columns: Columns = None,
     overrides: Mapping[str, Any] | None = None,
     batches: int = 0,
 ) -> Path:
@@ -35,11 +36,13 @@ def prepare(
     """
     folder, settings = Path(out), inputs.requested_settings(config, classes, overrides)
     if dataset is None:
-        found = Inputs.of(data)
+        found = Inputs.of(data, columns)
         if found.prepared:
             raise InputError(f"{found.prepared[0].folder}: is prepared already; name the source files")
         sources = found.sources
     else:
+        if columns:
+            raise InputError("--columns is for your own files; a --dataset has columns of its own")
         if dataset not in DATASETS:
             raise InputError(f"unknown data set {dataset!r}; choose from {', '.join(DATASETS)}")
         roots: list = list(data) if isinstance(data, list | tuple) else [data]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pb_jax.api.evaluating import evaluate
-from pb_jax.api.inputs import Data, Inputs, PathLike
+from pb_jax.api.inputs import Columns, Data, Inputs, PathLike
 from pb_jax.config import given
 from pb_jax.console import say
 from pb_jax.data.classes import ClassTable
@@ -26,6 +26,7 @@ def report(
     *,
     data: Data | None = None,
     votes: int = 1,
+    columns: Columns = None,
 ) -> Picture:
     """Compares runs, and writes the report to `out` (.html or .png) if that is given. A notebook shows the result.
 
@@ -35,12 +36,17 @@ def report(
     if not named:
         raise InputError("no runs were given")
     target = None if out is None else Path(out)
-    kind = format_for(target, [] if data is None else [path for s in Inputs.of(data).sources for path in s.files])
+    kind = format_for(
+        target, [] if data is None else [path for s in Inputs.of(data, columns).sources for path in s.files]
+    )
     folders = [run.folder if isinstance(run, Run) else Path(run) for run in named]
     # Every folder is read before any is scored, so that a mistyped one costs no time.
     cards = [_logged(folder, name) for folder, name in zip(folders, _names(folders), strict=True)]
     if data is not None:
-        cards = [_scored(card, evaluate(run, data, votes=votes)) for card, run in zip(cards, named, strict=True)]
+        cards = [
+            _scored(card, evaluate(run, data, votes=votes, columns=columns))
+            for card, run in zip(cards, named, strict=True)
+        ]
     elif not any(card.log for card in cards):
         raise InputError(f"{folders[0]}: has logged nothing yet; name labelled data to score it on with --data")
     picture = Picture(report_html(cards) if kind == "html" else report_png(cards), kind, _FRAME_HEIGHT)

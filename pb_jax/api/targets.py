@@ -10,13 +10,13 @@ from pb_jax.inference.receipts import Receipt
 from pb_jax.io import find_clouds, labelled_name
 
 
-def targets_of(named: Sequence[Path], out: Path) -> dict[Path, Path]:
+def targets_of(named: Sequence[Path], out: Path, columns: Sequence[str] | None = None) -> dict[Path, Path]:
     """The target of each cloud in the `named` files and folders: the file `out`, or a name in the folder `out`."""
     if not named:
         raise InputError("no data were given")
     if prepared := next(filter(Prepared.is_at, named), None):
         raise InputError(f"{prepared}: is prepared data; name the cloud files to label")
-    paths = _without_results(find_clouds(named), named, out)
+    paths = _without_results(find_clouds(named, columns), named, out)
     if out.is_file() or (out.suffix and not out.is_dir()):
         if len(paths) > 1:
             raise InputError(f"{out}: names a file, but there are {len(paths)} clouds to label; name a folder")

@@ -10,7 +10,7 @@ import jax
 
 from pb_jax import devices
 from pb_jax.api import inputs
-from pb_jax.api.inputs import Classes, Config, Data, Inputs, PathLike
+from pb_jax.api.inputs import Classes, Columns, Config, Data, Inputs, PathLike
 from pb_jax.api.run_plan import plan_run
 from pb_jax.config import Settings, given
 from pb_jax.console import say
@@ -37,6 +37,7 @@ def train(
     *,
     val: Data | None = None,
     classes: Classes = None,
+    columns: Columns = None,
     init_from: Run | PathLike | None = None,
     config: Config = None,
     overrides: Mapping[str, Any] | None = None,
@@ -55,7 +56,7 @@ def train(
     started = started or time.monotonic()
     setup_jax()
     folder = RunFolder(os.fspath(out))
-    own, held = Inputs.of(data), Inputs([], []) if val is None else Inputs.of(val)
+    own, held = Inputs.of(data, columns), Inputs([], []) if val is None else Inputs.of(val, columns)
     options = {"steps": steps, "minutes": minutes, "seed": seed, "checkpoint_every": checkpoint_every}
     changes = {**(overrides or {}), **{f"train.{k}": v for k, v in options.items() if v is not None}}
     plan = plan_run(folder, config, classes, changes, own.prepared, init_from)
@@ -129,7 +130,7 @@ def _describe(settings: Settings) -> None:
     data, crop, batch, model = settings.data, settings.crop, settings.batch, settings.model
     say(f"Grid {data.grid} m; features {', '.join(given(data.features))}")
     say(f"Crops: {crop.shape}s of radius {crop.radius} m, at most {crop.max_points:,} points")
-    say(f"A step: {batch.packs} pack(s) of about {batch.crops:g} crops")
+    say(f"A step: {batch.packs} pack(s)" + (f" of about {batch.crops:g} crops" if batch.crops else ""))
     say(f"Capacities {batch.capacities}; neighbours {batch.neighbors}")
     say(f"Network: {model.backbone} of width {model.width}, {count_parameters(settings):,} parameters")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pb_jax.api.inputs import Classes, Columns, Inputs, Item, PathLike, requested_settings
+from pb_jax.api.inputs import Classes, Columns, Item, PathLike, one_cloud, requested_settings
 from pb_jax.config import given
 from pb_jax.console import say
 from pb_jax.data.classes import ClassTable
@@ -52,7 +52,7 @@ def view(
         raise InputError(f"max_points must be at least 1, not {max_points}")
     if run is not None and classes:
         raise InputError("a run has classes of its own; give either a run or classes")
-    source, true = _one_source(cloud, columns), None if truth is None else _one_source(truth, columns)
+    source, true = one_cloud(cloud, columns), None if truth is None else one_cloud(truth, columns)
     target = None if out is None else Path(out)
     kind = format_for(target, [*source.files, *(true.files if true else ())])
     table = ClassTable.parse(given(requested_settings(None, classes, None).data.classes)) if classes else None
@@ -82,15 +82,6 @@ def view(
     return picture
 
 
-def _one_source(cloud: Item, columns: Columns) -> Source:
-    found = Inputs.of(cloud, columns)
-    if found.prepared:
-        raise InputError(f"{cloud}: is prepared data; name a cloud file to view")
-    if len(found.sources) != 1:
-        raise InputError(f"{cloud}: holds {len(found.sources)} clouds, and view takes one")
-    return found.sources[0]
-
-
 def _field_of(source: Source, name: str) -> str:
     present = list(next(source.chunks()).fields)
     if canonical(name) not in present:
@@ -100,13 +91,13 @@ def _field_of(source: Source, name: str) -> str:
 
 def _labelled_by(run: "Run", source: Source, sample: Sample) -> Sample:
     """The sample with the run's outputs in place of any earlier ones. The run sees all of the cloud."""
-    from pb_jax.api.predicting import _fields, _prepared, predicted_cells
+    from pb_jax.api.predicting import output_fields, predicted_cells, prepared_scene
 
-    with _prepared(run, source) as scene:
-        cells, parts = predicted_cells(run, scene, 1), []
+    with prepared_scene(run, source) as scene:
+        cells, parts = predicted_cells(run, scene, 1, levels=run.settings.model.retro), []
         for span in spans(sample.total):
             rows = sample.rows[(sample.rows >= span.start) & (sample.rows < span.stop)] - span.start
-            parts.append({name: values[rows] for name, values in _fields(run, scene, cells, True, span).items()})
+            parts.append({name: values[rows] for name, values in output_fields(run, scene, cells, True, span).items()})
     outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     outputs[_PREDICTED] = outputs.pop(LABEL)
     own = sample.cloud.fields

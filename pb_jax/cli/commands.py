@@ -47,7 +47,7 @@ Processes = Annotated[int | None, typer.Option(min=1, help="How many there are."
 ProcessId = Annotated[int | None, typer.Option(min=0, help="Which one this is, from 0.", **_TEAM)]
 
 
-def _limit(threads: int | None) -> None:
+def limit_cores(threads: int | None) -> None:
     if threads:
         pb_jax.limit_threads(threads)
 
@@ -61,12 +61,6 @@ def _overrides(changes: list[str] | None) -> dict[str, Any]:
     from pb_jax.config import parse_assignments
 
     return parse_assignments(changes or [])
-
-
-def _clouds(data: list[Path], columns: str | None) -> list[Any]:
-    from pb_jax.api.inputs import with_columns
-
-    return with_columns(data, columns)
 
 
 def _codes(text: str | None) -> list[int]:
@@ -118,17 +112,18 @@ def train(
 ) -> None:
     """Train a model on labelled clouds."""
     started = time.monotonic()  # before JAX is imported, which the budget includes
-    _limit(threads)
+    limit_cores(threads)
     _join(coordinator, processes, process_id)
     overrides = _overrides(changes)
     if backbone is not None and overrides.setdefault("model.backbone", backbone) != backbone:
         raise InputError(f"--backbone {backbone} contradicts --set model.backbone={overrides['model.backbone']}")
-    start: dict[str, Any] = {} if init_from is None else {"init_from": init_from}
     pb_jax.train(
-        _clouds(data, columns),
+        data,
         out,
-        val=_clouds(val, columns) if val else None,
+        val=val or None,
         classes=classes,
+        columns=columns,
+        init_from=init_from,
         config=config,
         overrides=overrides,
         steps=steps,
@@ -136,7 +131,6 @@ def train(
         seed=seed,
         checkpoint_every=checkpoint_every,
         started=started,
-        **start,
     )
 
 
@@ -151,9 +145,9 @@ def evaluate(
     threads: Threads = None,
 ) -> None:
     """Score a model on the raw points of labelled clouds."""
-    _limit(threads)
+    limit_cores(threads)
     _check_result_file(out)
-    _show_scores(pb_jax.evaluate(run, _clouds(data, columns), votes=votes), as_json, out)
+    _show_scores(pb_jax.evaluate(run, data, votes=votes, columns=columns), as_json, out)
 
 
 @app.command()
@@ -162,6 +156,7 @@ def predict(
     data: Annotated[list[Path], typer.Argument(help=f"{_CLOUDS}, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The file to write, or a folder for several.")],
     extras: Annotated[bool, typer.Option("--extras", help="Add confidence, boundary and direction fields.")] = False,
+    levels: Annotated[bool, typer.Option("--levels", help="Add the class on each of Retro-FPN's levels.")] = False,
     field: Annotated[
         str | None, typer.Option(metavar="NAME", help="Write the class to this new field, and leave the class field.")
     ] = None,
@@ -177,11 +172,20 @@ def predict(
     process_id: ProcessId = None,
 ) -> None:
     """Write a copy of each cloud with every point labelled. The same command skips finished files."""
-    _limit(threads)
+    limit_cores(threads)
     _join(coordinator, processes, process_id)
     kept = _codes(keep_codes)
     pb_jax.predict_files(
-        run, data, out, votes=votes, extras=extras, field=field, keep_codes=kept, columns=columns, context=context
+        run,
+        data,
+        out,
+        votes=votes,
+        extras=extras,
+        levels=levels,
+        field=field,
+        keep_codes=kept,
+        columns=columns,
+        context=context,
     )
 
 
@@ -194,21 +198,23 @@ def inspect(
     threads: Threads = None,
 ) -> None:
     """Describe clouds and propose settings, or show a model's settings and size."""
-    _limit(threads)
+    limit_cores(threads)
     found = pb_jax.inspect(path, _overrides(changes), columns=columns)
     print(json.dumps(found) if as_json else printing.tree(found))
 
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(help="Where the room, the run and the picture go.")] = Path("runs/demo"),
+    out: Annotated[Path, typer.Option(help="Where the cloud, the run and the picture go.")] = Path("runs/demo"),
     minutes: Annotated[float, typer.Option(help="Training time.")] = 2.0,
+    real: Annotated[bool, typer.Option("--real", help="Use six open LiDAR tiles from IGN, downloaded once.")] = False,
     threads: Threads = None,
 ) -> None:
-    """Train on generated rooms, label an unseen one and draw it. Works offline."""
-    _limit(threads)
-    scores = pb_jax.demo(out, minutes)
-    print("Scores on a SYNTHETIC room, which say nothing of accuracy on real scans:")
+    """Train on generated rooms, label an unseen one and draw it. Works offline, unless --real."""
+    limit_cores(threads)
+    scores = pb_jax.demo(out, minutes, real=real)
+    synthetic = "Scores on a SYNTHETIC room, which say nothing of accuracy on real scans:"
+    print("Scores on tiles that border the training tiles, so on the optimistic side:" if real else synthetic)
     print(printing.scores(scores))
 
 
@@ -230,12 +236,18 @@ def prepare(
     process_id: ProcessId = None,
 ) -> None:
     """Subsample clouds and compute normals and targets ahead of training."""
-    _limit(threads)
+    limit_cores(threads)
     _join(coordinator, processes, process_id)
-    if dataset and columns:
-        raise InputError("--columns is for your own files; a --dataset has columns of its own")
-    clouds, overrides = _clouds(data, columns), _overrides(changes)
-    pb_jax.prepare(clouds, out, dataset=dataset, config=config, classes=classes, overrides=overrides, batches=batches)
+    pb_jax.prepare(
+        data,
+        out,
+        dataset=dataset,
+        config=config,
+        classes=classes,
+        columns=columns,
+        overrides=_overrides(changes),
+        batches=batches,
+    )
 
 
 @app.command()
@@ -265,14 +277,14 @@ def submit(
     threads: Threads = None,
 ) -> None:
     """Write the submission for the test split of SensatUrban, ScanNet or SemanticKITTI."""
-    _limit(threads)
+    limit_cores(threads)
     pb_jax.submit(run, data, out, votes=votes)
 
 
 @app.command()
 def gradcheck(config: Config = None, changes: Changes = None, threads: Threads = None) -> None:
     """Check the gradients of every op, loss and layer against finite differences."""
-    _limit(threads)
+    limit_cores(threads)
     report = pb_jax.check_model(config, _overrides(changes))
     print(printing.gradients(report))
     raise typer.Exit(0 if report.passed else 1)

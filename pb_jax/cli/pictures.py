@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import pb_jax
-from pb_jax.cli.commands import Columns, Threads, Votes, _clouds, _limit, app
+from pb_jax.cli.commands import Columns, Threads, Votes, app, limit_cores
 
 Out = Annotated[Path, typer.Option(help="The .html page or .png picture to write.")]
 
@@ -34,7 +34,7 @@ def view(
     threads: Threads = None,
 ) -> None:
     """Draw a cloud with its classes, errors and boundaries, as one web page or a picture."""
-    _limit(threads)
+    limit_cores(threads)
     pb_jax.view(
         cloud,
         out,
@@ -63,5 +63,5 @@ def report(
     threads: Threads = None,
 ) -> None:
     """Draw the curves and scores of runs, side by side."""
-    _limit(threads)
-    pb_jax.report(runs, out, data=_clouds(data, columns) if data else None, votes=votes)
+    limit_cores(threads)
+    pb_jax.report(runs, out, data=data or None, votes=votes, columns=columns)

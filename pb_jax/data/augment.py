@@ -25,6 +25,13 @@ def random_matrix(rng: np.random.Generator, settings: AugmentSettings) -> np.nda
     return scale * matrix
 
 
+def slope_matrix(rng: np.random.Generator, steepest: float) -> np.ndarray:
+    """A shear that puts level ground on a hillside, and keeps walls and trunks upright."""
+    matrix, angle = np.eye(3), rng.uniform(0, 2 * np.pi)
+    matrix[2, :2] = rng.uniform(0, steepest) * np.array([np.cos(angle), np.sin(angle)])
+    return matrix
+
+
 def view_matrix(degrees: float, scale: float) -> np.ndarray:
     return scale * _turn(degrees, [0, 1])
 

@@ -7,18 +7,22 @@ import numpy as np
 from pb_jax.config import Settings, given
 from pb_jax.data.centres import Centres
 from pb_jax.data.features import field_scaling, spread
+from pb_jax.data.presets import is_airborne
 from pb_jax.data.pyramid import recipe_of
 from pb_jax.data.sampling import draw_crop
 from pb_jax.data.scene import Scene
 
-_RADIUS_CELLS = 32  # the default crop radius on a single surface, such as open ground
-_CROP_POINTS = 4096  # what a typical default crop may hold; where surfaces stack up, the radius shrinks
+# The default crop, close up and from the air: its radius in cells on a single surface, such as open ground, and
+# the points that a typical one may hold. Where surfaces stack up, the radius shrinks.
+_CROPS = {False: (32, 4096), True: (45, 8192)}
+_MOST_POINTS = 8192
+_PACK_POINTS = 12_288
 _SAMPLE_CROPS = 64
 _MAX_RARITY = 100
 
 
 def starting_radius(grid: float) -> float:
-    return round(_RADIUS_CELLS * grid, 9)
+    return round(_CROPS[is_airborne(grid)][0] * grid, 9)
 
 
 def default_r(grid: float) -> float:
@@ -34,17 +38,19 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
     )
     settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
     if settings.crop.resample:
-        settings = settings.filled({"crop.max_points": _CROP_POINTS})
+        settings = settings.filled({"crop.max_points": 4096})
     if settings.crop.radius is None:
         trial = settings.updated({"crop.radius": starting_radius(grid)})
         typical = np.median([len(points) for points in _sample_crops(trial, scenes)])
-        radius = starting_radius(grid) * min(1, np.sqrt(_CROP_POINTS / typical))
-        settings = settings.filled({"crop.radius": float(f"{radius:.2g}"), "crop.max_points": 2 * _CROP_POINTS})
+        radius = starting_radius(grid) * min(1, np.sqrt(_CROPS[is_airborne(grid)][1] / typical))
+        settings = settings.filled({"crop.radius": float(f"{radius:.2g}"), "crop.max_points": _MOST_POINTS})
     if settings.batch.capacities is None or settings.batch.neighbors is None:
         recipe = recipe_of(settings)
         pyramids = [recipe.sample(points) for points in _sample_crops(settings, scenes)]
         sizes = np.array([[len(points) for points in pyramid] for pyramid in pyramids])
-        capacities = _capacities(sizes, settings.batch.crops)
+        crops = settings.batch.crops or round(float(np.clip(_PACK_POINTS / sizes[:, 0].mean(), 1.5, 6)), 1)
+        capacities = _capacities(sizes, crops)
+        settings = settings.filled({"batch.crops": crops})
         settings = settings.filled(
             {"batch.capacities": capacities, "batch.neighbors": recipe.widths(pyramids, settings.batch.whole)}
         )

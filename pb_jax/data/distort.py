@@ -5,9 +5,29 @@ from scipy import ndimage
 
 from pb_jax.config import AugmentSettings
 from pb_jax.geometry.jit import kernel
+from pb_jax.geometry.relief import floor_of
 
 _USUAL = 0.95  # the chance of each change that is nearly always made
 _NOISE_CELLS = 64  # per axis; a larger crop repeats the field
+# Ranges in metres. Cars, hedges and all in a room stay below the eaves.
+_EAVES, _HEADROOM, _ROOF_SPAN = (2.2, 3.2), (0.3, 3.0), (6.0, 16.0)
+_STEEPEST_ROOF = 1.0  # rise over run
+
+
+def rebuilt(points: np.ndarray, rng: np.random.Generator, settings: AugmentSettings) -> tuple[np.ndarray, np.ndarray]:
+    """Makes low houses with pitched roofs out of tall blocks. Returns new points [n, 3], and which of them stay."""
+    x, y, z = points.T
+    eaves, stay = floor_of(z) + rng.uniform(*_EAVES), np.ones(len(z), bool)
+    raised = z > eaves
+    if raised.any() and rng.random() < (settings.lower or 0):
+        # Cuts out a slab that ends just under a random raised point, which most often lies on a roof or crown.
+        top = max(rng.choice(z[raised]) - rng.uniform(*_HEADROOM), eaves)
+        stay, z = ~raised | (z >= top), z - raised * (top - eaves)
+    if rng.random() < (settings.pitch or 0):
+        angle, span = rng.uniform(0, 2 * np.pi), rng.uniform(*_ROOF_SPAN)
+        across = (x * np.cos(angle) + y * np.sin(angle)) / span + rng.random()
+        z = z + raised * rng.uniform(0, _STEEPEST_ROOF) * span * np.abs(across % 1 - 0.5)
+    return np.column_stack([x, y, z]).astype(np.float32), stay
 
 
 def bend(points: np.ndarray, rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:

@@ -10,11 +10,14 @@ from pb_jax.data.augment import map_directions
 from pb_jax.data.distort import recolour
 from pb_jax.data.scene import Scene, full_colour
 from pb_jax.errors import InputError
-from pb_jax.geometry.normals import orient_normals
+from pb_jax.geometry.normals import fit_planes, orient_normals
+from pb_jax.geometry.radius import NEAREST, radius_neighbors
+from pb_jax.geometry.relief import floor_of, heights_above_ground
 from pb_jax.io import COLOUR, LABEL
 
 _NORMAL = ("nx", "ny", "nz")
 _SAMPLED_SCENES = 256
+_GROUND_WINDOWS = (3, 9, 27)  # in pixels of two cells
 
 
 class CropView(NamedTuple):
@@ -59,10 +62,23 @@ def _returns(view: CropView) -> np.ndarray:
 
 
 def _height(view: CropView) -> np.ndarray:
-    # From a low quantile rather than the lowest point, which is often noise below the ground.
-    z = view.points[:, 2]
-    height = (z - np.partition(z, len(z) // 50)[len(z) // 50]) / view.scene.grid
-    return np.arcsinh(height / 4)
+    return np.arcsinh((view.points[:, 2] - floor_of(view.points[:, 2])) / (4 * view.scene.grid))
+
+
+def _relief(view: CropView) -> np.ndarray:
+    grid = view.scene.grid
+    return np.arcsinh(heights_above_ground(view.points, 2 * grid, _GROUND_WINDOWS) * (4 / grid)) / 2
+
+
+def _shape(view: CropView) -> np.ndarray:
+    grid = view.scene.grid
+    normals, spreads = fit_planes(view.points, radius_neighbors(view.points, view.points, 2.5 * grid, 12, NEAREST)[0])
+    return (
+        np.column_stack(
+            [np.arcsinh(spreads[:, 0] * (20 / grid)), spreads[:, 1] * (2 / grid), 2 * np.abs(normals[:, 2])]
+        )
+        - 1
+    )
 
 
 def _mapped_normals(normals: np.ndarray, matrix: np.ndarray) -> np.ndarray:
@@ -85,6 +101,8 @@ FEATURES = {
     "intensity": Feature(1, _intensity, ("intensity",)),
     "returns": Feature(2, _returns, ("return_number", "number_of_returns")),
     "height": Feature(1, _height),
+    "relief": Feature(len(_GROUND_WINDOWS), _relief),
+    "shape": Feature(3, _shape),
     "z": Feature(1, lambda view: view.cells["point"][:, 2] + view.scene.origin[2]),
     "normal": Feature(
         3, lambda view: orient_normals(_mapped_normals(view.cells["normal"], view.matrix), view.points), turns=True

@@ -34,6 +34,7 @@ class Preparation:
     """Everything but the input that decides what a scene holds."""
 
     grid: float
+    layers: int
     subsample: bool
     fields: tuple[str, ...]
     normal_neighbors: int  # 0: no normals
@@ -46,6 +47,7 @@ class Preparation:
     def of(cls, data: DataSettings, *, labelled: bool, normals: bool = False) -> "Preparation":
         return cls(
             given(data.grid),
+            data.layers or 1,
             data.subsample,
             required_fields(given(data.features)),
             data.normal_neighbors if normals or "normal" in given(data.features) else 0,
@@ -124,6 +126,7 @@ def write_scene(
         meta = {
             "format": scene.FORMAT,
             "points": own.points,
+            "cells": sum(counts),
             "grid": preparation.grid,
             "origin": origin.tolist(),
             "extent": _rounded(corner - origin).tolist(),
@@ -204,7 +207,7 @@ def _prepare_tile(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Cells [M] in storage order, their blocks [M, 2], and the cell of each raw point [N]."""
     if preparation.subsample:
-        cell_of_point, coordinates = assign_cells(points, preparation.grid)
+        cell_of_point, coordinates = assign_cells(points * [1, 1, preparation.layers], preparation.grid)
     else:
         cell_of_point, coordinates = np.arange(len(points)), _cell_coordinates(points, preparation.grid)
     # By block, then by position: neighbours in space become neighbours in memory, in every crop too.

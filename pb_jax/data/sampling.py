@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from pb_jax.config import Settings, given
-from pb_jax.data.augment import random_matrix
+from pb_jax.data.augment import random_matrix, slope_matrix
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop, assemble, cut, fit
-from pb_jax.data.distort import bend
+from pb_jax.data.distort import bend, rebuilt
 from pb_jax.geometry.grid import assign_cells, cell_members
 
 _CENTRE_NOISE = 0.1  # in crop radii
@@ -33,7 +33,7 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
         rows = np.resize(rng.choice(rows, min(len(rows), given(most)), replace=False), given(most))
         rank = np.arange(len(rows))
     elif augment.thin_probability and rng.random() < augment.thin_probability:
-        kept = rng.random(len(rows)) >= rng.uniform(*sorted(augment.thin_shares))
+        kept = rng.random(len(rows)) >= rng.uniform(min(augment.thin_shares), max(augment.thin_shares))
         kept[rank.argmin()] = True
         rows, rank = rows[kept], rank[kept]
     if settings.crop.keep == "random":
@@ -41,6 +41,12 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
     crop = cut(scene, rows, rank, centre, random_matrix(rng, augment))
     if not settings.voxels:
         crop = crop.trimmed(most or len(crop))
+    if augment.lower or augment.pitch:
+        points, stay = rebuilt(crop.points, rng, augment)
+        crop = replace(crop, points=points).taken(np.flatnonzero(stay))
+    if augment.slope and rng.random() < 0.5:
+        shear = slope_matrix(rng, augment.slope)
+        crop = replace(crop, points=crop.points @ shear.T.astype(np.float32), matrix=shear @ crop.matrix)
     noise = rng.standard_normal(crop.points.shape, np.float32) * np.float32(augment.jitter)
     crop = replace(crop, points=bend(crop.points + noise, rng, augment))
     if settings.voxels:

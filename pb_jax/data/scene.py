@@ -41,8 +41,8 @@ def cell_dtype(fields: int) -> np.dtype:
 
 
 def full_colour(greatest: float) -> int:
-    """The value of white in a cloud whose greatest colour value is `greatest`."""
-    return 1 if greatest <= 1 else 255 if greatest <= 255 else 65535
+    """The value of white in a cloud whose greatest colour value is `greatest`. Some store 8 bits × 256."""
+    return 1 if greatest <= 1 else 255 if greatest <= 255 else 65280 if greatest % 256 == 0 else 65535
 
 
 def read_versioned(path: Path, version: int) -> dict:
@@ -112,24 +112,21 @@ class Scene:
         meta = read_versioned(folder / "scene.json", FORMAT)
         self.folder, self.name, self.group = folder, name, group
         self.points: int = meta["points"]  # raw
+        self._length: int = meta["cells"]
         self.grid: float = meta["grid"]
         self.origin = np.array(meta["origin"])  # [3] the least raw coordinates, stray points aside
         self.extent = np.array(meta["extent"])  # [3] metres, likewise
         self.field_ranges: dict[str, list[float]] = meta["fields"]  # least and greatest raw value
         self.code_counts = {int(code): count for code, count in meta["codes"].items()}
-        self.strays: int = meta.get("strays", 0)  # the last cells, which lie far from all the others
+        self.strays: int = meta["strays"]  # the last cells, which lie far from all the others
         # [2, 3] from the origin. Cells outside it, strays aside, are context from adjacent clouds.
-        self.own_box = np.array(meta.get("own_box", [[0, 0, 0], meta["extent"]]))
-        self._borrowed: int = meta.get("borrowed", 0)  # cells that hold only such context
+        self.own_box = np.array(meta["own_box"])
+        self._borrowed: int = meta["borrowed"]  # cells that hold only such context
         self._key = object()  # not the folder, which may be deleted and made anew
         weakref.finalize(self, _OPEN.close, self._key)  # an open map would keep a deleted file's disk space
 
     def __len__(self) -> int:
         return self._length
-
-    @functools.cached_property
-    def _length(self) -> int:
-        return len(self.cells)
 
     @property
     def own_cells(self) -> int:

@@ -3,23 +3,23 @@
 import hashlib
 import json
 import os
-import shutil
-import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from pb_jax.config import Settings, from_config
+from pb_jax.config import Settings
 from pb_jax.console import tracked
 from pb_jax.data import scene
+from pb_jax.data.claims import Claim
 from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.data.scene import Scene, read_versioned
+from pb_jax.data.stored_settings import stored_settings
 from pb_jax.errors import InputError
 from pb_jax.io import Source, atomic_path
 from pb_jax.runtime import Team, cache_dir, cores, ordered_map
@@ -47,79 +47,8 @@ def scene_key(source: Source, preparation: Preparation) -> str:
     return digest.hexdigest()[:32]
 
 
-class _Claim:
-    """A process's own folder under `root`, for its unfinished work and the list of the scenes that it uses.
-
-    The system frees the folder's lock however the process ends, which is how others know it for a leftover.
-    """
-
-    def __init__(self, root: Path) -> None:
-        root.mkdir(parents=True, exist_ok=True)
-        self.root, self._threads = root, threading.Lock()
-        with self._alone():
-            self.folder = Path(tempfile.mkdtemp(prefix=".claim-", dir=root))
-            self.folder.chmod(root.stat().st_mode)  # whoever shares the root must be able to read the list
-            lock = FileLock(self.folder / "lock", thread_local=False)
-            lock.acquire()
-            self.release = weakref.finalize(self, self._remove, self.folder, lock)
-            leftovers = [folder for folder in root.glob(".claim-*") if self._is_abandoned(folder)]
-        for folder in leftovers:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """While no other claim under the root is made, extended or examined."""
-        with self._threads, FileLock(self.root / ".claims.lock"):
-            yield
-
-    @staticmethod
-    def _remove(folder: Path, lock: FileLock) -> None:
-        lock.release()
-        shutil.rmtree(folder, ignore_errors=True)
-
-    def _is_abandoned(self, folder: Path) -> bool:
-        with suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
-            return folder != self.folder
-        return False
-
-    def use(self, key: str) -> None:
-        """From now on, no process prunes this scene."""
-        with self._alone(), (self.folder / "keys").open("a") as stream:
-            stream.write(f"{key}\n")
-
-    def prune(self, limit: float) -> None:
-        """Deletes the scenes that no claim lists, longest unused first, until `limit` bytes of them are left."""
-        with self._alone():
-            used = set()
-            for folder in self.root.glob(".claim-*"):
-                with suppress(FileNotFoundError):
-                    used.update((folder / "keys").read_text().split())
-            for lock in self.root.glob("[!.]*.lock"):  # of scenes that were never finished
-                if lock.stem not in used:
-                    lock.unlink(missing_ok=True)
-            idle = [path.parent for path in self.root.glob("*/scene.json") if path.parent.name not in used]
-            for folder in sorted(idle, key=lambda folder: -folder.stat().st_mtime):
-                limit -= sum(path.stat().st_size for path in folder.iterdir())
-                if limit < 0:  # moved first, so that no half-deleted scene is ever found under its key
-                    with suppress(PermissionError):  # another user's
-                        folder.rename(self.folder / f"pruned-{folder.name}")
-        for folder in self.folder.glob("pruned-*"):
-            shutil.rmtree(folder, ignore_errors=True)
-
-
 # Scenes open their files late, so each cached one keeps its claim alive.
-_CLAIMS = weakref.WeakKeyDictionary[Scene, _Claim]()
-
-
-@contextmanager
-def scratch_folder(root: Path) -> Iterator[Path]:
-    """An empty folder under `root` that goes at the end of the block or, after a kill, when the next one is made."""
-    claim = _Claim(root)
-    try:
-        (claim.folder / "scratch").mkdir()
-        yield claim.folder / "scratch"
-    finally:
-        claim.release()
+_CLAIMS = weakref.WeakKeyDictionary[Scene, Claim]()
 
 
 def _cache_limit() -> float:
@@ -135,7 +64,7 @@ def _stamps(source: Source) -> list[tuple[int, int, int]]:
     return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, source.files)]
 
 
-def _provide(source: Source, preparation: Preparation, claim: _Claim) -> tuple[Path, bool]:
+def _provide(source: Source, preparation: Preparation, claim: Claim) -> tuple[Path, bool]:
     """The folder of the source's scene, and whether it had to be written."""
     stamps, key = _stamps(source), scene_key(source, preparation)
     folder, lock = claim.root / key, claim.root / f"{key}.lock"
@@ -163,7 +92,7 @@ def prepare_scenes(sources: Sequence[Source], preparation: Preparation, root: Pa
     if not sources:
         return []
     limit = _cache_limit() if root == cache_dir() / "scenes" else None
-    claim, grown = _Claim(root), threading.Event()
+    claim, grown = Claim(root), threading.Event()
 
     def one(source: Source) -> Scene:
         own = replace(preparation, classes=None) if source.group == UNLABELLED_GROUP else preparation
@@ -201,7 +130,7 @@ class Prepared:
     def open(cls, folder: Path) -> "Prepared":
         manifest = read_versioned(folder / MANIFEST, FORMAT)
         scenes = [Scene(folder / "scenes" / one["key"], one["name"], one["group"]) for one in manifest["scenes"]]
-        return cls(folder, from_config(manifest["settings"]), scenes, manifest.get("dataset"))
+        return cls(folder, stored_settings(manifest.get("settings"), folder / MANIFEST), scenes, manifest["dataset"])
 
     def save(self) -> None:
         scenes = [{"name": one.name, "group": one.group, "key": one.folder.name} for one in self.scenes]

@@ -12,10 +12,10 @@ from pb_jax.config import Settings, given
 from pb_jax.console import say, tracked
 from pb_jax.data.batch import Batch, Level, Targets
 from pb_jax.data.centres import Centres
-from pb_jax.data.pyramid import recipe_of
 from pb_jax.data.sampling import training_batch
 from pb_jax.data.scene import Scene, load_array, read_versioned
 from pb_jax.data.store import write_json
+from pb_jax.data.stored_settings import BEFORE_IT_EXISTED
 from pb_jax.errors import InputError
 from pb_jax.runtime import ordered_map
 
@@ -39,8 +39,8 @@ def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
         for name, value in settings.flat().items()
         if name.startswith(built_with) and not name.startswith("augment.drop")  # that happens on the device
     }
-    retro = settings.retro
-    identity["the backbone's tables"] = recipe_of(settings)
+    retro, model = settings.retro, settings.model
+    identity |= {"model.backbone": model.backbone, "model.levels": model.levels, "model.k": model.k}
     identity["guided levels"] = settings.model.guided
     identity["Retro-FPN's tables"] = settings.model.retro and (retro.k, retro.rates, settings.retro_height)
     identity["training scenes"] = [scene.folder.name for scene in scenes]
@@ -58,7 +58,7 @@ class StoredBatches:
 
     def mismatches(self, settings: Settings, scenes: Sequence[Scene]) -> list[str]:
         """The settings in which these batches differ from those that `settings` would build."""
-        stored = self._manifest["built_with"]
+        stored = {name: repr(value) for name, value in BEFORE_IT_EXISTED.items()} | self._manifest["built_with"]
         return [name for name, value in _identity(settings, scenes).items() if stored.get(name, value) != value]
 
     def batch(self, indices: Sequence[int]) -> Batch:

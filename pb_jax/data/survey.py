@@ -14,6 +14,7 @@ from pb_jax.geometry.knn import KDTree
 from pb_jax.io import LABEL, Source
 
 _PROBES, _PROBE_NEIGHBORS = 512, 16
+_GEOMETRIC = ("one", "height", "relief", "shape")
 _SENSED = ("rgb", "intensity", "returns")
 _FINEST_USEFUL_GRID = 0.04  # metres, for anything the size of a room; finer cells only shrink the context
 
@@ -75,4 +76,4 @@ def proposed_settings(surveys: Sequence[Survey]) -> dict[str, Any]:
     size = float(np.median([np.ptp(one.bounds, axis=0).max() for one in surveys]))
     grid = max(1.25 * spacing, min(_FINEST_USEFUL_GRID, size / 100), 1e-3)
     shared = [name for name in _SENSED if all(name in one.features for one in surveys)]
-    return {"data.grid": float(f"{grid:.2g}"), "data.features": ("one", "height", *shared)}
+    return {"data.grid": float(f"{grid:.2g}"), "data.features": (*_GEOMETRIC, *shared)}

@@ -1,12 +1,14 @@
 """Grid subsampling: which cell holds each point, and what a cell takes from its points."""
 
+from typing import Any
+
 import numpy as np
 
 from pb_jax.geometry.jit import inlined, kernel
 
 
 @inlined
-def hash_slot(slots: np.ndarray, coordinates: np.ndarray, x: int, y: int, z: int) -> int:
+def hash_slot(slots: np.ndarray, coordinates: np.ndarray, x: Any, y: Any, z: Any) -> int:
     """Where the hash table `slots` holds the row of `coordinates` for this cell, or else would."""
     slot = (x * 0x1E3779B97F4A7C15 + y * 0x42B2AE3D27D4EB4F + z * 0x165667B19E3779F9) >> 24
     while True:

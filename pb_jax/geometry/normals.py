@@ -7,12 +7,17 @@ from pb_jax.geometry.jit import inlined, kernel, over_slices
 _FLAT = 0.5  # |n_z| above this: a surface that slopes less than 60°
 
 
-def estimate_normals(points: np.ndarray, table: np.ndarray, workers: int = 1) -> np.ndarray:
-    """Unit normals [N, 3] of the planes through each row's points, of arbitrary sign. See `orient_normals`."""
+def fit_planes(points: np.ndarray, table: np.ndarray, workers: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The plane through each row's points: its unit normal [N, 3], of arbitrary sign (see `orient_normals`),
+    and their standard deviations [N, 2] off the plane and along its shorter axis."""
     points = np.ascontiguousarray(points, np.float64)
-    normals = np.empty((len(table), 3), np.float32)
-    over_slices(lambda rows: _fit_planes(points, table[rows], normals[rows]), len(table), workers)
-    return normals
+    normals, spreads = np.empty((len(table), 3), np.float32), np.empty((len(table), 2), np.float32)
+    over_slices(lambda rows: _fit_planes(points, table[rows], normals[rows], spreads[rows]), len(table), workers)
+    return normals, spreads
+
+
+def estimate_normals(points: np.ndarray, table: np.ndarray, workers: int = 1) -> np.ndarray:
+    return fit_planes(points, table, workers)[0]
 
 
 def orient_normals(normals: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -31,7 +36,7 @@ def _longer(a: tuple, b: tuple) -> tuple:
 
 
 @kernel
-def _fit_planes(points: np.ndarray, table: np.ndarray, normals: np.ndarray) -> None:
+def _fit_planes(points: np.ndarray, table: np.ndarray, normals: np.ndarray, spreads: np.ndarray) -> None:
     for i in range(len(table)):
         origin = table[i, 0]
         n = sx = sy = sz = xx = xy = xz = yy = yz = zz = 0.0
@@ -50,11 +55,14 @@ def _fit_planes(points: np.ndarray, table: np.ndarray, normals: np.ndarray) -> N
         mean = (xx + yy + zz) / 3
         xx, yy, zz = xx - mean, yy - mean, zz - mean
         spread = np.sqrt((xx * xx + yy * yy + zz * zz + 2 * (xy * xy + xz * xz + yz * yz)) / 6)
+        least = middle = 0.0
         if spread > 0:
             determinant = xx * (yy * zz - yz * yz) - xy * (xy * zz - yz * xz) + xz * (xy * yz - yy * xz)
             angle = np.arccos(min(max(determinant / (2 * spread**3), -1.0), 1.0)) / 3
             least = 2 * spread * np.cos(angle + 2 * np.pi / 3)
+            middle = 2 * spread * np.cos(angle - 2 * np.pi / 3)
             xx, yy, zz = xx - least, yy - least, zz - least
+        spreads[i, 0], spreads[i, 1] = np.sqrt(max(mean + least, 0) / n), np.sqrt(max(mean + middle, 0) / n)
 
         # Its eigenvector is normal to every row of the shifted matrix; the longest cross product is safest.
         normal = _longer(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pb_jax import ops
+from pb_jax.geometry.voxels import offset_neighbors
 from pb_jax.training import losses
 
 Case = tuple[Callable[..., Any], dict[str, Any]]
@@ -25,6 +26,10 @@ def cases() -> dict[str, Case]:
     valid, mask, labels = jnp.array(table < _M), jnp.arange(_N) < _N - 4, jnp.array(rng.integers(-1, _C, _N))
     values, offsets, directions = normal(_M, _C), normal(_N, _K, 3), normal(_N, 3)
     kernel, boundary = ops.kernel_points(1.6), rng.random(_N)
+    deformed, voxels = (
+        kernel[None] + 0.5 * normal(_N, 15, 3),
+        offset_neighbors(rng.permutation(np.argwhere(np.ones((3, 3, 3))))[:_M], 3),
+    )
     return {
         "gather": (lambda values: ops.gather(values, table), {"values": values}),
         "neighbor_offsets": (
@@ -51,6 +56,28 @@ def cases() -> dict[str, Case]:
             lambda features, influences, weights: ops.kernel_point_conv(features, table, influences, weights),
             {"features": values, "influences": rng.random((_N, 15, _K)), "weights": normal(15, _C, 4)},
         ),
+        "deformation_penalty": (
+            lambda offsets, kernel: ops.deformation_penalty(offsets, valid, kernel, 1.2, deformed),
+            {"offsets": offsets, "kernel": deformed},
+        ),
+        "submanifold_conv (custom rule)": (
+            lambda features, weights: ops.submanifold_conv(features, voxels, weights),
+            {"features": values, "weights": normal(27, _C, 4)},
+        ),
+        "strided_conv": (
+            lambda features, weights: ops.strided_conv(features, table, weights),
+            {"features": values, "weights": normal(_K, _C, 4)},
+        ),
+        "attention": (
+            lambda scores, values: ops.attend(ops.neighbor_softmax(ops.group_sums(scores, 2), valid), values),
+            {"scores": normal(_N, _K, 4), "values": normal(_N, _K, 6)},
+        ),
+        "cell_max": (lambda values: ops.cell_max(values, table[:, -1], _M), {"values": 0.1 + rng.random((_N, _C))}),
+        "crop_means": (lambda values: ops.crop_means(values, labels + 1, mask), {"values": normal(_N, _C)}),
+        "inverse_distance_weights": (
+            lambda offsets: ops.inverse_distance_weights(offsets, valid),
+            {"offsets": offsets},
+        ),
         "standard_weights": (lambda offsets: ops.standard_weights(offsets, valid, 1.5), {"offsets": offsets}),
         "inverse_square_weights": (lambda offsets: ops.inverse_square_weights(offsets, valid), {"offsets": offsets}),
         "guided_weights": (
@@ -71,6 +98,7 @@ def cases() -> dict[str, Case]:
             lambda logits: losses.semantic_loss(logits, labels, mask, (1, 2, 3)),
             {"logits": normal(_N, _C)},
         ),
+        "jaccard_loss": (lambda logits: losses.jaccard_loss(logits, labels, mask), {"logits": normal(_N, _C)}),
         "boundary_loss": (
             lambda logits: losses.boundary_loss(logits, jnp.array(boundary > 0.5), mask),
             {"logits": normal(_N, 2)},

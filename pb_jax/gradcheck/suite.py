@@ -17,7 +17,7 @@ from pb_jax.geometry.knn import KDTree
 from pb_jax.gradcheck.differences import GradientCheck, check_gradients, in_float64
 from pb_jax.gradcheck.operations import cases
 from pb_jax.models.build import build_model, initial_variables
-from pb_jax.training.losses import total_loss
+from pb_jax.training.step import training_losses
 
 MAX_WIDTH = 16  # a wider network has the same layers and rules, and only takes longer
 _CROP_POINTS, _CROP_CELLS = 600, 28
@@ -68,15 +68,13 @@ def bad_layers(checks: Sequence[GradientCheck]) -> dict[str, str]:
     return {name: "dead" if np.isfinite(n) else "non-finite" for name, n in norms.items() if not _DEAD < n < np.inf}
 
 
-def _loss(settings: Settings, constants: dict, batch: Batch) -> Callable[..., jax.Array]:
-    """The training loss as a function of the parameters and the two λ."""
+def model_loss(settings: Settings, constants: dict, batch: Batch) -> Callable[..., jax.Array]:
+    """The training loss as a function of the parameters and of the weight on all but the semantic loss."""
 
-    def loss(params: Any, lambda1: float, lambda2: float, constants: dict, batch: Batch) -> jax.Array:
-        rngs = {"dropout": jax.random.key(0)}
-        outputs: Any = build_model(settings).apply(constants | {"params": params}, batch, train=True, rngs=rngs)
-        return total_loss(
-            outputs, given(batch.targets), batch.levels[0].mask, settings.loss.beta, lambda1, lambda2
-        ).total
+    def loss(params: Any, others: float, constants: dict, batch: Batch) -> jax.Array:
+        losses, _ = training_losses(constants | {"params": params}, batch, jax.random.key(0), settings)
+        # The penalty stops a gradient on purpose, which no finite difference can follow. It is checked as an op.
+        return losses.semantic + others * (losses.total - losses.semantic - losses.deformation)
 
     return jax.tree_util.Partial(jax.jit(loss), constants=constants, batch=batch)
 
@@ -93,20 +91,21 @@ def run_suite(settings: Settings) -> GradientReport:
     }
 
     constants = in_float64(initial_variables(build_model(settings), settings))
-    params, batch = constants.pop("params"), in_float64(small_batch(settings))
-    loss, lambdas = _loss(settings, constants, batch), (settings.loss.lambda1, settings.loss.lambda2)
-    whole = check_gradients(lambda varied: loss(varied, *lambdas), params, jit=False)
+    guided = settings.model.guided
+    params = constants.pop("params")
+    batch = in_float64(small_batch(settings.updated({"model.guided_levels": guided or (0,)})))
+    loss = model_loss(settings, constants, batch)
+    whole = check_gradients(lambda varied: loss(varied, 1.0), params, jit=False)
     for check in whole:
         checks.setdefault(f"model: {check.name.split('/')[0]}", []).append(check)
 
     reach = {}
     if settings.model.boundary and settings.model.direction:
-        guided = settings.model.guided_levels
-        other = _loss(settings.updated({"model.guided_levels": () if guided else (0,)}), constants, batch)
+        other = model_loss(settings.updated({"model.guided_levels": () if guided else (0,)}), constants, batch)
         for name, own in zip(("GFP", "SFP"), (loss, other) if guided else (other, loss), strict=True):
             with jax.enable_x64(True):
-                gradients = in_float64(jax.grad(own)(params, 0.0, 0.0))
-            reach[name] = {s: _norm([gradients[f"{s}_decoder"], gradients[f"{s}_head"]]) for s in _STREAMS}
+                gradients = in_float64(jax.grad(own)(params, 0.0))
+            reach[name] = {s: _norm([gradients.get(f"{s}_decoder"), gradients[f"{s}_head"]]) for s in _STREAMS}
     return GradientReport(width, checks, bad_layers(whole), reach)
 
 

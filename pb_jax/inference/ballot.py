@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from pb_jax.config import Settings, given
 from pb_jax.data import mapped
@@ -24,16 +25,20 @@ class CellPrediction(NamedTuple):
     confidence: np.ndarray  # [M] that class's probability
     boundary: np.ndarray | None  # [M] probability
     direction: np.ndarray | None  # [M, 3] unit vectors
+    coarse: np.ndarray | None = None  # [M, levels − 1] class index on Retro-FPN's levels 1 and up, if asked for
 
 
 class Ballot:
-    def __init__(self, scene: Scene, settings: Settings) -> None:
+    def __init__(self, scene: Scene, settings: Settings, levels: int = 1) -> None:
         self._scene, self._model, self._classes = scene, settings.model, len(given(settings.data.classes))
-        self._sums = mapped.zeros((len(scene), self._classes + 4), np.float32)
+        self._levels, self._logits = levels, settings.predict.average == "logits"
+        self._sums = mapped.zeros((len(scene), levels * self._classes + 5), np.float32)  # an answer, and its weight
         self._bytes_added = 0
 
     def add(self, piece: Piece, answer: np.ndarray) -> None:
-        """`answer` is [inputs, classes + 4]: class probabilities, boundary probability and direction."""
+        """`answer` has `predict_step`'s row for each of the piece's inputs."""
+        if self._logits:  # log-probabilities differ from logits by one number a point, which softmax ignores
+            answer = np.hstack([np.log(np.maximum(answer[:, :-4], 1e-30)), answer[:, -4:]])
         if not np.array_equal(piece.matrix, _UNTURNED):
             answer = np.hstack([answer[:, :-3], map_directions(answer[:, -3:], np.linalg.inv(piece.matrix))])
         _add(self._sums, piece.rows, answer, piece.input_rows, piece.weights)
@@ -50,21 +55,25 @@ class Ballot:
             mapped.zeros((count,), np.float32),
             mapped.zeros((count,), np.float32) if self._model.boundary else None,
             mapped.zeros((count, 3), np.float32) if self._model.direction else None,
+            mapped.zeros((count, self._levels - 1), np.int16) if self._levels > 1 else None,
         )
         for rows, cells in scene.cell_chunks():
-            sums = self._sums[rows]
-            weight = sums[:, :classes].sum(axis=1)  # probabilities sum to one, which leaves the sum of the weights
-            seen, weight = weight > 0, np.maximum(weight, 1e-20)
+            weight = self._sums[rows, -1:]
+            means = self._sums[rows, :-1] / np.maximum(weight, 1e-20)
+            seen, scores = (weight[:, 0] > 0) & np.isfinite(means[:, 0]), means[:, :-4].reshape(len(cells), -1, classes)
+            chances = softmax(scores[:, 0], axis=1) if self._logits else scores[:, 0]
             if complete and len(unseen := np.flatnonzero(~seen)):
                 own = scene.near_own(cells["point"][unseen], scene.grid) | (rows.start + unseen >= count - scene.strays)
                 if own.any():
                     raise FloatingPointError(f"{scene.name}: the model gave some cells no finite prediction")
-            result.labels[rows] = np.where(seen, sums[:, :classes].argmax(axis=1), -1)
-            result.confidence[rows] = sums[:, :classes].max(axis=1) / weight
+            result.labels[rows] = np.where(seen, chances.argmax(axis=1), -1)
+            result.confidence[rows] = np.minimum(chances.max(axis=1), 1)
             if result.boundary is not None:
-                result.boundary[rows] = np.minimum(sums[:, classes] / weight, 1)
+                result.boundary[rows] = np.minimum(means[:, -4], 1)
             if result.direction is not None:
-                result.direction[rows] = map_directions(sums[:, -3:], _UNTURNED)
+                result.direction[rows] = map_directions(means[:, -3:], _UNTURNED)
+            if result.coarse is not None:
+                result.coarse[rows] = scores[:, 1:].argmax(axis=2)
             for array in (self._sums, *result):
                 if array is not None:
                     mapped.release(array)
@@ -74,5 +83,6 @@ class Ballot:
 @kernel
 def _add(sums: np.ndarray, rows: np.ndarray, answer: np.ndarray, input_rows: np.ndarray, weights: np.ndarray) -> None:
     for i in range(len(rows)):
-        for column in range(sums.shape[1]):
+        for column in range(answer.shape[1]):
             sums[rows[i], column] += weights[i] * answer[input_rows[i], column]
+        sums[rows[i], -1] += weights[i]

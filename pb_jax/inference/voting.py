@@ -26,15 +26,21 @@ _OPEN_PACKS = 4
 _PACKERS = 4  # threads; each holds two batches on the device
 
 
-@functools.partial(jax.jit, static_argnames="model")
-def predict_step(variables: Variables, batch: Batch, model: PushTheBoundary) -> Array:
-    """[B, N, classes + 4]: class probabilities, boundary probability and direction, or zeros for those."""
-    semantic, boundary, direction, _ = cast(Outputs, model.apply(variables, batch))
+@functools.partial(jax.jit, static_argnames=("model", "levels"), compiler_options=devices.COMPILER_OPTIONS)
+def predict_step(variables: Variables, batch: Batch, model: PushTheBoundary, levels: bool = False) -> Array:
+    """[B, N, columns] for level 0: class probabilities, then boundary probability and direction, or zeros for those.
+
+    With `levels`, the class probabilities of each coarser level that Retro-FPN refines follow the first.
+    """
+    semantic, boundary, direction, coarse = cast(Outputs, model.apply(variables, batch))
+    chances, nearest = [jax.nn.softmax(semantic)], None
+    for finer, logits in zip(batch.levels, coarse if levels else (), strict=False):
+        step = finer.sources[..., 0]
+        nearest = step if nearest is None else ops.per_pack(ops.gather, step, nearest)
+        chances.append(ops.per_pack(ops.gather, jax.nn.softmax(logits), nearest))
     zeros = jnp.zeros((*semantic.shape[:2], 3), semantic.dtype)
     boundary = zeros[..., :1] if boundary is None else boundary_probability(boundary)[..., None]
-    return jnp.concatenate(
-        [jax.nn.softmax(semantic), boundary, zeros if direction is None else ops.unit(direction)], -1
-    )
+    return jnp.concatenate([*chances, boundary, zeros if direction is None else ops.unit(direction)], -1)
 
 
 def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Piece]]:
@@ -56,7 +62,9 @@ def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Pie
     yield from packs
 
 
-def _answers(pieces: Iterable[Piece], variables: Variables, settings: Settings) -> Iterator[tuple[Piece, np.ndarray]]:
+def _answers(
+    pieces: Iterable[Piece], variables: Variables, settings: Settings, levels: bool
+) -> Iterator[tuple[Piece, np.ndarray]]:
     """Each piece with `predict_step`'s row for each of its inputs. Threads pack ahead while the device works."""
     width = jax.local_device_count()
     model, capacities = build_model(settings), given(settings.batch.capacities)
@@ -73,7 +81,7 @@ def _answers(pieces: Iterable[Piece], variables: Variables, settings: Settings) 
 
     groups, running = iter(lambda: list(itertools.islice(packs, width)), []), deque[tuple[list[list[Piece]], Array]]()
     for group, batch in ordered_map(packed, groups, min(cores(), _PACKERS)):
-        running.append((group, predict_step(variables, batch, model)))
+        running.append((group, predict_step(variables, batch, model, levels)))
         release_abandoned_memory()
         if len(running) > 1:
             yield from fetched(*running.popleft())
@@ -88,6 +96,7 @@ def predict_scene(
     votes: int = 1,
     share: float = 1.0,
     on_progress: Callable[[float], object] = lambda done: None,
+    levels: bool = False,
 ) -> CellPrediction:
     """Labels every cell from `votes` coverings, or for validation those that a fixed `share` of crops sees."""
     plans = []
@@ -104,7 +113,7 @@ def predict_scene(
             yield from built
             on_progress(done / total)
 
-    ballot = Ballot(scene, settings)
-    for piece, answer in _answers(pieces(), variables, settings):
+    ballot = Ballot(scene, settings, settings.retro_height if levels else 1)
+    for piece, answer in _answers(pieces(), variables, settings, levels):
         ballot.add(piece, answer)
     return ballot.result(complete=share == 1)

@@ -4,7 +4,7 @@ from pb_jax.io.atomic import atomic_path
 from pb_jax.io.checks import checked
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.finding import find_clouds
-from pb_jax.io.reading import array_source, file_source, header_bounds, read_cloud
+from pb_jax.io.reading import array_source, file_source, read_cloud
 from pb_jax.io.writing import check_writable, labelled_name, write_cloud, write_labelled
 
 __all__ = [
@@ -18,7 +18,6 @@ __all__ = [
     "checked",
     "file_source",
     "find_clouds",
-    "header_bounds",
     "labelled_name",
     "read_cloud",
     "write_cloud",

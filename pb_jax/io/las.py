@@ -36,13 +36,6 @@ def metres_per_unit(stream: BinaryIO) -> np.ndarray:
     return units.metres_per_unit(stream.name, stated[:: -1 if entries(layout.header)["encoding"] & WKT_BIT else 1])
 
 
-def bounds(stream: BinaryIO) -> np.ndarray | None:
-    """[2, 3], in the file's own units."""
-    stated = entries(read_layout(stream).header)["bounds"].T[::-1].copy()
-    # Writers that do not track the extent leave zeros, or a minimum above the maximum.
-    return stated if np.isfinite(stated).all() and stated.any() and (stated[0] <= stated[1]).all() else None
-
-
 def read(stream: BinaryIO) -> Iterator[PointCloud]:
     layout = read_layout(stream)
     head, decoders = entries(layout.header), field_decoders(layout)

@@ -28,7 +28,6 @@ _ENTRIES = {
     "legacy_returns": ("5<u4", 111),
     "scale": ("3<f8", 131),
     "offset": ("3<f8", 155),
-    "bounds": ("(3,2)<f8", 179),  # of each axis, the maximum and then the minimum
     "waveform_start": ("<u8", 227),  # from LAS 1.3
     "evlr_start": ("<u8", 235),  # from LAS 1.4, like those below
     "evlr_count": ("<u4", 243),

@@ -46,16 +46,6 @@ def _metres_per_unit(path: Path, columns: Sequence[str] | None = None) -> np.nda
         return module_of(path).metres_per_unit(stream, **options(path, columns))
 
 
-def header_bounds(path: Path) -> np.ndarray | None:
-    """The lowest and highest corner, [2, 3] metres, if the file's header states them. Reads no points."""
-    path = Path(path)
-    if format_of(path) != "las":
-        return None
-    with open_input(path) as stream:
-        bounds = module_of(path).bounds(stream)
-    return None if bounds is None else bounds * _metres_per_unit(path)
-
-
 def array_source(cloud: PointCloud, name: str = "array") -> Source:
     """A cloud in memory. Its shapes are checked now, and its values as they are read."""
     xyz = _numeric(name, "xyz", cloud.xyz)

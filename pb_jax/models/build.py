@@ -29,7 +29,14 @@ def _backbone(settings: Settings) -> Backbone:
     blocks, memory = per_level(model.blocks, model.levels - 1), (model.precision, model.remat)
     match model.backbone:
         case "kpconv" | "kpconv_deform":
-            return KPConv(given(settings.data.grid), model.width, blocks, model.backbone == "kpconv_deform", *memory)
+            return KPConv(
+                given(settings.data.grid),
+                model.width,
+                blocks,
+                model.backbone == "kpconv_deform",
+                *memory,
+                model.point_stem,
+            )
         case "pointnet2":
             return PointNet2(model.width, model.levels, *memory)
         case "point_transformer" | "ptv2":
@@ -54,6 +61,7 @@ def build_model(settings: Settings) -> PushTheBoundary:
         model.upsampling == "nearest",
         model.normalize_directions,
         RetroFPN(classes, retro.width, retro.heads, retro.head_norm, activation) if model.retro else None,
+        max(model.width // 2, 8) if model.light_streams else None,
     )
 
 

@@ -115,7 +115,11 @@ class Encoder(nn.Module):
         for number, level in enumerate(levels):
             around = neighborhood(level, level.neighbors, number)
             if number == 0:
-                x = at_precision(Convolution(net.width // 2, name="stem")(x, around, train), net.precision)
+                stem = Convolution(net.width // 2, name="stem")(x, around, train)
+                if net.point_stem:  # a kernel blends each point with its neighbours, even at its centre
+                    own = leaky_relu(Unary(net.width // 2, name="point_stem")(x, level.mask, train))
+                    stem = jnp.concatenate([stem, own], -1)
+                x = at_precision(stem, net.precision)
             else:
                 finer = neighborhood(level, level.down, number - 1)
                 x = block(x.shape[-1], number - 1, f"down{number}", True)(x, levels[number - 1].mask, finer, train)
@@ -133,6 +137,7 @@ class KPConv(Backbone):
     deformable: bool = False
     precision: str = "float32"
     remat: bool = False
+    point_stem: bool = False
 
     def encoder(self, name: str) -> nn.Module:
         return Encoder(self, name=name)

@@ -11,7 +11,7 @@ from jax import Array
 
 from pb_jax import ops
 from pb_jax.data.batch import Batch, Level, table_targets
-from pb_jax.models.backbone import Backbone, Interpolation
+from pb_jax.models.backbone import Backbone, Decoder, Interpolation
 from pb_jax.models.retro import RetroFPN
 
 
@@ -58,9 +58,11 @@ class PushTheBoundary(nn.Module):
     nearest: bool = False  # copy from the nearest coarse point in place of standard propagation
     normalize_directions: bool = True
     retro: RetroFPN | None = None  # takes the place of the semantic head
+    light_width: int | None = None  # if given, the boundary and direction heads share one decoder of this width
 
     @nn.compact
-    def __call__(self, batch: Batch, train: bool = False) -> Outputs:
+    def __call__(self, batch: Batch, train: bool = False, guides: tuple[Array, Array] | None = None) -> Outputs:
+        """Known `guides`, a boundary probability [B, N] and directions [B, N, 3], replace the predicted ones."""
         levels, features, _ = clear_padding(batch)
         skips = self.backbone.encoder("encoder")(features, levels, train)
         standard = [self.backbone.interpolation(levels, number) for number in range(len(levels) - 1)]
@@ -73,20 +75,26 @@ class PushTheBoundary(nn.Module):
         def decoded(name: str, interpolations: list[Interpolation]) -> list[Array]:
             return self.backbone.decoder(f"{name}_decoder")(skips, interpolations, levels, train)
 
-        def stream(name: str, outputs: int, interpolations: list[Interpolation]) -> Array:
-            head = self.backbone.head(outputs, f"{name}_head")
-            return cleared(head(decoded(name, interpolations)[0], levels[0].mask, train), levels[0])
+        def stream(name: str, outputs: int, finest: Array) -> Array:
+            return cleared(self.backbone.head(outputs, f"{name}_head")(finest, levels[0].mask, train), levels[0])
 
-        boundary = stream("boundary", 2, standard) if self.boundary else None
-        direction = stream("direction", 3, standard) if self.direction else None
+        shared = None
+        if self.light_width and (self.boundary or self.direction):
+            decoder = Decoder(
+                [(self.light_width * 2**number,) for number in range(len(standard))], name="light_decoder"
+            )
+            shared = decoder(skips, standard, levels, train)
+        boundary = stream("boundary", 2, (shared or decoded("boundary", standard))[0]) if self.boundary else None
+        direction = stream("direction", 3, (shared or decoded("direction", standard))[0]) if self.direction else None
         guided = list(standard)
         for number in self.guided_levels:
             if boundary is None or direction is None:
                 raise ValueError("guided propagation needs the boundary and the direction stream")
-            guided[number] = self._guided(levels, number, boundary_probability(boundary), direction)
+            guided[number] = self._guided(levels, number, *(guides or (boundary_probability(boundary), direction)))
+        semantic = decoded("semantic", guided)
         if self.retro is None:
-            return Outputs(stream("semantic", self.classes, guided), boundary, direction)
-        finest, *coarse = map(cleared, self.retro(decoded("semantic", guided), levels, train), levels)
+            return Outputs(stream("semantic", self.classes, semantic[0]), boundary, direction)
+        finest, *coarse = map(cleared, self.retro(semantic, levels, train), levels)
         return Outputs(finest, boundary, direction, tuple(coarse))
 
     def _guided(self, levels: Sequence[Level], number: int, *guides: Array) -> Interpolation:

@@ -49,11 +49,17 @@ def kernel_influences(offsets: Array, valid: Array, kernel: Array, extent: float
 
 
 @jax.jit
-def deformation_penalty(offsets: Array, valid: Array, kernel: Array, extent: float) -> Array:
-    """2·fit + repulsion: draws deformed kernel points [N, P, 3] to the nearest neighbour, and keeps them apart."""
+def deformation_penalty(
+    offsets: Array, valid: Array, kernel: Array, extent: float, repelling: Array | None = None
+) -> Array:
+    """2·fit + repulsion: draws deformed kernel points [N, P, 3] to the nearest neighbour, and keeps them apart.
+
+    They are repelled by fixed points: `repelling`, by default themselves without a gradient.
+    """
+    repelling = jax.lax.stop_gradient(kernel) if repelling is None else repelling
     nearest = jnp.argmin(_squared_distances(offsets, valid, kernel, extent), axis=-1)
     fit = jnp.square((jnp.take_along_axis(offsets, nearest[..., None], axis=-2) - kernel) / extent).sum(-1)
-    apart = safe_norm((kernel[..., None, :] - jax.lax.stop_gradient(kernel)[..., None, :, :]) / extent)
+    apart = safe_norm((kernel[..., None, :] - repelling[..., None, :, :]) / extent)
     others = jnp.expand_dims(~np.eye(kernel.shape[-2], dtype=bool), range(kernel.ndim - 2))
     repulsion = jnp.where(others, jnp.square(jnp.maximum(_REPULSION_REACH - apart, 0)), 0).sum(-1)
     return masked_mean((2 * fit + repulsion).mean(-1), valid.any(-1))

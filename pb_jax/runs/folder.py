@@ -98,8 +98,8 @@ class RunFolder:
             for leftover in self.path.glob(".partial-*"):
                 shutil.rmtree(leftover, ignore_errors=True)
             manifest.write(self.path / MANIFEST)
-            self.metrics.forget_after(max(self.steps(), default=-1))
-            yield
+            with self.metrics.continuing(max(self.steps(), default=-1)):
+                yield
 
     def _check_same(self, manifest: Manifest) -> None:
         if earlier := self.to_resume():

@@ -21,7 +21,8 @@ class Losses(NamedTuple):
     semantic: Array
     boundary: Array
     direction: Array
-    auxiliary: Array | float = 0.0  # Retro-FPN's coarser levels and the deformation penalty, weighted
+    coarse: Array | float = 0.0  # the weighted sum over Retro-FPN's levels above 0
+    deformation: Array | float = 0.0  # deformable KPConv's penalty
 
 
 def _cleared(values: Array, mask: Array) -> Array:
@@ -39,6 +40,15 @@ def semantic_loss(logits: Array, labels: Array, mask: Array, class_weights: Sequ
     )
 
 
+def jaccard_loss(logits: Array, labels: Array, mask: Array) -> Array:
+    """One minus the soft IoU of `logits` [..., classes], averaged over the classes that occur."""
+    classes, mask = logits.shape[-1], mask & (labels >= 0)
+    predicted, true = jax.nn.softmax(_cleared(logits, mask)), jax.nn.one_hot(labels, classes, dtype=logits.dtype)
+    predicted, true = (_cleared(chances, mask).reshape(-1, classes) for chances in (predicted, true))
+    both = (predicted * true).sum(0)
+    return masked_mean(1 - both / jnp.maximum((predicted + true).sum(0) - both, 1), true.any(0))
+
+
 def boundary_loss(logits: Array, boundary: Array, mask: Array, beta: float = 0.6) -> Array:
     """Binary cross entropy of `logits` [..., 2], weighted β on boundary points and 1 − β elsewhere."""
     logits, on_boundary = _cleared(logits, mask), boundary != 0
@@ -48,7 +58,7 @@ def boundary_loss(logits: Array, boundary: Array, mask: Array, beta: float = 0.6
 
 def direction_loss(directions: Array, targets: Array, mask: Array) -> Array:
     """Squared error of `directions` [..., 3], averaged over points and components."""
-    return masked_mean(optax.squared_error(_cleared(directions, mask), _cleared(targets, mask)).mean(-1), mask)
+    return masked_mean(optax.squared_error(_cleared(directions, mask > 0), _cleared(targets, mask > 0)).mean(-1), mask)
 
 
 def total_loss(
@@ -59,15 +69,23 @@ def total_loss(
     lambda1: float = 3.0,
     lambda2: float = 0.3,
     class_weights: Sequence[float] | None = None,
+    jaccard: float = 0.0,
+    direction_focus: float = 1.0,
 ) -> Losses:
     """L = L_S + λ1·L_B + λ2·L_D. Ignored points enter none of them; a stream that is off adds zero."""
     mask = mask & (targets.labels >= 0)
     semantic = semantic_loss(outputs.semantic, targets.labels, mask, class_weights)
+    if jaccard:
+        semantic += jaccard * jaccard_loss(outputs.semantic, targets.labels, mask)
     boundary = direction = jnp.zeros_like(semantic)
     if outputs.boundary is not None:
         boundary = boundary_loss(outputs.boundary, targets.boundary, mask, beta)
     if outputs.direction is not None:
-        direction = direction_loss(outputs.direction, targets.direction, mask & targets.has_direction)
+        direction = direction_loss(
+            outputs.direction,
+            targets.direction,
+            (mask & targets.has_direction) * jnp.where(targets.boundary, direction_focus, 1.0),
+        )
     return Losses(semantic + lambda1 * boundary + lambda2 * direction, semantic, boundary, direction)
 
 

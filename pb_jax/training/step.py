@@ -52,14 +52,14 @@ def training_losses(variables: Variables, batch: Batch, key: Array, settings: Se
     )
     targets, loss = given(batch.targets), settings.loss
     losses = total_loss(outputs, targets, batch.levels[0].mask, **loss.model_dump(exclude={"balance"}))
-    auxiliary = sum(jax.tree.leaves(mutated.get(PENALTIES)), jnp.zeros_like(losses.total))
-    total = losses.total
+    zero, total = jnp.zeros_like(losses.total), losses.total
+    coarse, penalty = zero, sum(jax.tree.leaves(mutated.get(PENALTIES)), zero)
     if settings.model.retro:
         weights = per_level(settings.retro.weights, settings.model.levels)
-        _, *coarse = level_losses([outputs.semantic, *outputs.coarse], targets.labels, batch.levels, loss.class_weights)
-        auxiliary += sum(weight * own for weight, own in zip(weights[1:], coarse, strict=False))
+        _, *above = level_losses([outputs.semantic, *outputs.coarse], targets.labels, batch.levels, loss.class_weights)
+        coarse = sum((weight * own for weight, own in zip(weights[1:], above, strict=False)), zero)
         total += (weights[0] - 1) * losses.semantic
-    return losses._replace(total=total + auxiliary, auxiliary=auxiliary), mutated["batch_stats"]
+    return losses._replace(total=total + coarse + penalty, coarse=coarse, deformation=penalty), mutated["batch_stats"]
 
 
 def loss_and_gradients(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any, Any]:

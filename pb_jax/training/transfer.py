@@ -16,7 +16,7 @@ from pb_jax.runs import Run
 Key = tuple[str, ...]  # collection, modules from the outside in, array
 
 # The network, and how it is shown the points. The exceptions concern the data set or the machine.
-_TAKEN_OVER = ("data.", "crop.", "model.", "retro.", "batch.neighbors")
+_TAKEN_OVER = ("data.", "crop.", "model.", "retro.", "predict.", "batch.neighbors")
 _NOT_TAKEN_OVER = ("data.holdout", "data.score_absent", "crop.balance", "model.precision", "model.remat")
 # A setting on the left voids those on the right when it changes, and they are derived anew.
 _DEPENDENT = {

@@ -63,5 +63,5 @@ class Validation:
         if devices.from_all(interrupted()).any():
             return None
         confusion = devices.from_all(confusion).sum(axis=0, dtype=np.int64)
-        scores = class_report(confusion, names, self._settings.data.score_absent)
+        scores = class_report(confusion, names, self._settings.data.score_absent) | {"confusion": confusion.tolist()}
         return {f"val_{name}": value for name, value in scores.items()}

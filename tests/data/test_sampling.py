@@ -10,9 +10,11 @@ from pb_jax.data.crops import assemble, cut, fit
 from pb_jax.data.sampling import training_batch
 from pb_jax.errors import InputError
 from pb_jax.io import PointCloud
-from tests.helpers import calibrated_village, scene_of, village_settings
+from tests.helpers import BACKBONES, calibrated_village, scene_of, village_settings
 
 COLUMNS = {"model__backbone": "pointnet2", "crop__shape": "column", "crop__resample": True, "crop__max_points": 256}
+RECIPES = {name: {"model__backbone": name, "model__retro": True, "retro__rates": (1, 2, 1)} for name in BACKBONES}
+RECIPES |= {"columns": COLUMNS, "mixed": {"model__backbone": "ptv2", "crop__voxels": True, "augment__mix": 1}}
 
 
 def batches(scene, settings):
@@ -24,7 +26,7 @@ def assert_same(a, b):
     jax.tree.map(np.testing.assert_array_equal, a, b)
 
 
-@pytest.mark.parametrize("changes", [{}, COLUMNS], ids=["kpconv", "pointnet2"])
+@pytest.mark.parametrize("changes", RECIPES.values(), ids=RECIPES)
 def test_tables_stay_within_their_crop(tmp_path, changes):
     levels = {"model__levels": 3, "batch__neighbors": None, "model__guided_levels": (0, 1)}
     scene, settings = calibrated_village(tmp_path, **levels, **changes)
@@ -36,7 +38,7 @@ def test_tables_stay_within_their_crop(tmp_path, changes):
             if (table := getattr(level, name)) is not None:
                 source, valid = batch.levels[into], table < batch.sizes[into]
                 assert table.max() <= batch.sizes[into]
-                np.testing.assert_array_equal(valid[..., 0], level.mask)
+                np.testing.assert_array_equal(valid.any(axis=-1), level.mask)
                 packs, rows, _ = np.nonzero(valid)
                 assert source.mask[packs, table[valid]].all()
                 np.testing.assert_array_equal(source.crop[packs, table[valid]], level.crop[packs, rows])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from pb_jax.data import store
+from pb_jax.data import claims, store
 from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.errors import InputError
 from pb_jax.io import file_source, write_cloud
@@ -17,11 +17,11 @@ PREPARATION = Preparation.of(village_settings().data, labelled=True)
 # Uses the scene argv[2] and leaves unfinished work, until it is killed.
 OTHER_RUN = """
 import pathlib, sys
-from pb_jax.data import store
-claim = store._Claim(pathlib.Path(sys.argv[1]))
+from pb_jax.data import claims, store
+claim = claims.Claim(pathlib.Path(sys.argv[1]))
 claim.use(sys.argv[2])
 (claim.folder / "unfinished").touch()
-with store.scratch_folder(claim.root.parent) as scratch:
+with claims.scratch_folder(claim.root.parent) as scratch:
     print(scratch, flush=True)
     sys.stdin.read()
 """
@@ -78,7 +78,7 @@ def test_what_another_run_uses_stays_until_it_is_killed(tmp_path, monkeypatch, c
 
     def left_after_cleaning(number):
         cached(number)
-        with store.scratch_folder(tmp_path) as own:
+        with claims.scratch_folder(tmp_path) as own:
             assert not list(own.iterdir())
         assert not own.exists()
         return folder.exists(), any(tmp_path.rglob("unfinished")), scratch.exists()

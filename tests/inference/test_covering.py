@@ -3,7 +3,8 @@ import pytest
 
 from pb_jax.data.calibrate import calibrate
 from pb_jax.inference import voting
-from pb_jax.inference.covering import Covering
+from pb_jax.inference.ballot import Ballot
+from pb_jax.inference.covering import Covering, Piece
 from pb_jax.io import PointCloud
 from tests.helpers import calibrated_village, scene_of, village, village_settings
 
@@ -12,6 +13,9 @@ CASES = {
     "cylinders": {},
     "spheres": {"crop__shape": "sphere"},
     "columns": COLUMNS | {"crop__max_points": 256},
+    "voxels": {"model__backbone": "minkunet"},
+    "voxels and small crops": {"model__backbone": "minkunet", "data__subsample": False, "crop__max_points": 90},
+    "passes": {"model__backbone": "ptv2", "data__subsample": False, "crop__voxels": True, "predict__passes": True},
     "small crops": {"crop__max_points": 60},
     "a full coarse level": {"batch__capacities": (512, 20)},
     "columns and a full coarse level": COLUMNS | {"crop__max_points": 256, "batch__capacities": (512, 20)},
@@ -32,7 +36,12 @@ def test_every_cell_is_visited_by_a_crop_that_fits(tmp_path, changes, vote):
     for core in covering.cores():
         for piece in covering.pieces(core):
             assert (piece.inputs.sizes <= settings.batch.capacities).all()
-            assert len(piece.rows) <= settings.crop.max_points
+            points = piece.inputs.levels[0].points
+            assert len(points) <= settings.crop.max_points
+            if settings.model.backbone == "minkunet":  # one input in each voxel, which answers for the cells there
+                assert len(np.unique(np.floor(points.astype(float) / 0.5), axis=0)) == len(points)
+                shifts = scene.cells["point"][piece.rows] @ piece.matrix.T - points[piece.input_rows]
+                assert np.ptp(shifts, axis=0).max() < 1.001
             weight[piece.rows] += piece.weights
     assert (weight > 0).all()
 
@@ -49,7 +58,7 @@ def test_votes_land_on_their_cells_with_directions_mapped_back(tmp_path, monkeyp
     """A stand-in network answers each point's class from its height, and one direction as its crop sees it."""
     scene, settings = calibrated_village(tmp_path, data__features="z", batch__capacities=(900, 600))
 
-    def oracle(variables, batch, model):
+    def oracle(variables, batch, model, levels):
         high = batch.features > 2
         return np.concatenate([~high, high, 0 * high, high / 2, batch.levels[0].points], axis=-1).astype(np.float32)
 
@@ -71,3 +80,22 @@ def test_votes_land_on_their_cells_with_directions_mapped_back(tmp_path, monkeyp
     np.testing.assert_allclose(found.confidence, 1, rtol=1e-5)
     np.testing.assert_allclose(found.boundary, high / 2, rtol=1e-5)
     np.testing.assert_allclose(found.direction - [0.6, 0, 0.8], 0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("average", "winner"), [("probabilities", 0), ("logits", 1)])
+def test_one_sure_vote_outweighs_two_mild_ones_only_as_logits(tmp_path, average, winner):
+    scene, settings = calibrated_village(tmp_path, predict__average=average)
+    ballot, rows = Ballot(scene, settings, levels=2), np.arange(len(scene))
+    for first in (0.9, 0.9, 1e-4):
+        answer = np.tile(np.float32([first, 1 - first, 0, 0.1, 0.2, 0.7, 0, 0, 0, 1]), (len(rows), 1))
+        ballot.add(Piece(None, rows, rows, np.ones(len(rows), np.float32), np.eye(3)), answer)
+    found = ballot.result(complete=True)
+    assert (found.labels == winner).all() and (found.coarse == 2).all()
+    sure = 1 / (1 + (81e-4 / (1 - 1e-4)) ** (1 / 3))
+    np.testing.assert_allclose(found.confidence, sure if winner else 1.8001 / 3, rtol=1e-4)
+
+
+def test_each_vote_takes_its_view(tmp_path):
+    scene, settings = calibrated_village(tmp_path, predict__views=((0, 1), (90, 0.5)))
+    covering = Covering.plan(scene, settings, 1)
+    np.testing.assert_allclose(covering.pieces(covering.cores()[0])[0].matrix @ [2, 0, 2], [0, 1, 1], atol=1e-12)

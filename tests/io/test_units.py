@@ -7,7 +7,7 @@ from laspy import VLR
 from numpy.testing import assert_allclose, assert_array_equal
 from pyproj import CRS
 
-from pb_jax.io import header_bounds, read_cloud
+from pb_jax.io import read_cloud
 
 FOOT, US_FOOT = 0.3048, 1200 / 3937
 
@@ -49,7 +49,6 @@ def test_points_and_bounds_come_in_metres(make_las, records, horizontal, vertica
     path = make_las(vlrs=records)
     expected = laspy.read(path).xyz * np.array([[horizontal, horizontal, vertical]])
     assert_allclose(read_cloud(path).xyz, expected, rtol=1e-12)
-    assert_allclose(header_bounds(path), [expected.min(axis=0), expected.max(axis=0)], rtol=1e-12)
 
 
 def test_copies_keep_the_files_own_coordinates(make_las, predict):
@@ -74,13 +73,6 @@ def test_copies_keep_the_files_own_coordinates(make_las, predict):
 )
 def test_coordinates_that_are_not_lengths_are_refused(make_las, refused, record, cause):
     refused(make_las(vlrs=[record]), cause)
-
-
-def test_bounds_that_are_not_stated(make_las, tmp_path):
-    data = (path := make_las()).read_bytes()
-    path.write_bytes(data[:179] + bytes(48) + data[227:])
-    (tmp_path / "a.xyz").write_text("1 2 3 4")
-    assert (header_bounds(path), header_bounds(tmp_path / "a.xyz")) == (None, None)
 
 
 @pytest.mark.parametrize(

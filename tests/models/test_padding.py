@@ -10,20 +10,29 @@ from pb_jax.gradcheck.suite import small_batch
 from pb_jax.inference.voting import predict_step
 from pb_jax.models.build import build_model, initial_variables
 from pb_jax.training.step import loss_and_gradients
-from tests.helpers import village_settings
+from tests.helpers import BACKBONES, QUICK_TO_COMPILE, village_settings
 
-step = jax.jit(loss_and_gradients, static_argnames="settings")
+step = jax.jit(loss_and_gradients, static_argnames="settings", compiler_options=QUICK_TO_COMPILE)
+forward = jax.jit(predict_step.__wrapped__, static_argnames=("model", "levels"), compiler_options=QUICK_TO_COMPILE)
 
 
-@pytest.fixture(scope="module", params=["kpconv", "pointnet2"])
+@pytest.fixture(scope="module", params=BACKBONES)
 def model(request):
+    """With both switches on. Three levels, for guidance above level 0, on one backbone of each kind of pyramid."""
+    levels = 3 if request.param in ("kpconv", "pointnet2") else 2
     settings = village_settings(
-        model__backbone=request.param, model__levels=3, batch__neighbors=(8, 8, 8), model__guided_levels=(0, 1)
+        model__backbone=request.param,
+        model__levels=levels,
+        batch__neighbors=(8,) * levels,
+        model__guided_levels=tuple(range(levels - 1)),
+        model__retro=True,
+        retro__k=4,
+        retro__rates=(1, 2, 1)[:levels],
     )
     variables = initial_variables(build_model(settings), settings)
 
     def run(batch):
-        probabilities = predict_step(variables, batch, build_model(settings))[0]
+        probabilities = forward(variables, batch, build_model(settings), levels=True)[0]
         return probabilities[:1200], *step(variables, batch, jax.random.key(0), settings)
 
     return settings, run

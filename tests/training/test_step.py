@@ -9,7 +9,7 @@ from pb_jax.data.sampling import training_batch
 from pb_jax.data.stored_batches import StoredBatches, write_batches
 from pb_jax.training import clock
 from pb_jax.training.augment import drop_features, turn_crops
-from pb_jax.training.optimizer import build_optimizer, learning_rate, norm_rate
+from pb_jax.training.optimizer import build_optimizer, learning_rate, momentum, norm_rate
 from pb_jax.training.step import Moment, initial_state, train_step
 from tests.helpers import ROOT, calibrated_village
 
@@ -70,6 +70,18 @@ def test_the_published_schedules_and_sgd():
     first, state = optimizer.update(np.array([500.0]), optimizer.init(weight), weight)
     second, _ = optimizer.update(np.array([1.0]), state, weight)
     assert [first[0], second[0]] == pytest.approx([100.002, 0.98 * 100.002 + 1.002])
+
+
+def test_the_schedules_of_the_retro_fpn_experiments():
+    def rates(name, *moments, of=learning_rate):
+        settings = from_config(load_config(ROOT / f"configs/{name}_retro.py")).optimizer
+        return pytest.approx([of(settings, moment) for moment in moments], rel=1e-3)
+
+    assert rates("s3dis_point_transformer", 0.59, 0.6, 0.8) == [0.1, 0.01, 0.001]
+    assert rates("s3dis_minkunet", 0, 0.5) == [0.1, 0.1 * 0.5**0.9]
+    assert rates("semantickitti_minkunet", 0, 0.25, 0.5, 0.75) == [0.24, 0.12, 0.096, 0.048]
+    assert rates("scannet_ptv2", 0, 0.05, 1) == [5e-4, 5e-3, 5e-7]
+    assert rates("scannet_ptv2", 0, 0.05, 1, of=momentum) == [0.95, 0.85, 0.95]
 
 
 def test_the_schedule_is_fitted_to_the_minutes(monkeypatch):

@@ -1,0 +1,40 @@
+"""How high each point lies above the ground around it, judged at several scales."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import ndimage
+
+from pb_jax.geometry.jit import kernel
+
+_MAX_PIXELS = 512  # per axis; a larger extent gets larger pixels
+
+
+def floor_of(z: np.ndarray) -> float:
+    """A low quantile rather than the lowest point, which is often noise below the ground."""
+    return float(np.partition(z, len(z) // 50)[len(z) // 50])
+
+
+def heights_above_ground(points: np.ndarray, pixel: float, windows: Sequence[int]) -> np.ndarray:
+    """Heights [N, windows] above the openings of the lowest surface, by squares of so many pixels.
+
+    An opening removes whatever is narrower than its window and follows the rest, slopes included.
+    """
+    lowest, rows, columns = _lowest_surface(points, pixel)
+    heights = np.empty((len(points), len(windows)), np.float32)
+    for number, window in enumerate(windows):
+        eroded = ndimage.minimum_filter(lowest, window, mode="nearest")
+        heights[:, number] = points[:, 2] - ndimage.maximum_filter(eroded, window, mode="nearest")[rows, columns]
+    return heights
+
+
+@kernel
+def _lowest_surface(points: np.ndarray, pixel: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The least z in each pixel, infinite in an empty one, and the pixel of each point."""
+    x, y = points[:, 0] - points[:, 0].min(), points[:, 1] - points[:, 1].min()
+    pixel = max(pixel, x.max() / _MAX_PIXELS, y.max() / _MAX_PIXELS)
+    rows, columns = (x / pixel).astype(np.int64), (y / pixel).astype(np.int64)
+    lowest = np.full((rows.max() + 1, columns.max() + 1), np.inf, np.float32)
+    for i in range(len(points)):
+        lowest[rows[i], columns[i]] = min(lowest[rows[i], columns[i]], points[i, 2])
+    return lowest, rows, columns
