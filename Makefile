@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test notebooks lint
+.PHONY: demo test test-slow notebooks lint
 
 demo: $(VENV)/.base
 	$(BIN)/pb-jax demo
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 -m slow
 
 notebooks: $(VENV)/.dev
 	PB_JAX_SHORT=1 $(BIN)/python colab/execute.py

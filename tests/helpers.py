@@ -16,7 +16,6 @@ CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}
 # A network that compiles in seconds.
 TINY = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
 BACKBONES = get_args(ModelSettings.model_fields["backbone"].annotation)
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 def sets(changes):

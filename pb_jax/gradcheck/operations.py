@@ -41,6 +41,7 @@ def cases() -> dict[str, Case]:
             {"values": values, "weights": normal(_N, _K)},
         ),
         "max_pool (custom rule)": (lambda values: ops.max_pool(values, table), {"values": values}),
+        "neighbor_max (custom rule)": (ops.neighbor_max, {"values": normal(_N, _K, _C)}),
         "masked_normalize (custom rule)": (
             lambda x, scale, bias: ops.masked_normalize(x, mask, scale, bias)[0],
             {"x": normal(_N, _C), "scale": normal(_C), "bias": normal(_C)},

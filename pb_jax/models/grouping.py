@@ -59,4 +59,4 @@ class SetAbstraction(nn.Module):
         y = at_precision(MaskedBatchNorm(name="norm")(y, around.valid, train), self.precision)
         for i, width in enumerate(self.widths[1:]):
             y = Unary(width, self.use_bias, name=f"mlp{i}")(nn.relu(y), around.valid, train)
-        return nn.relu(y.max(axis=2))  # missing neighbours are zero, which the ReLU makes harmless
+        return nn.relu(ops.neighbor_max(y))  # missing neighbours are zero, which the ReLU makes harmless

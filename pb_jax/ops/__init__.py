@@ -7,7 +7,7 @@ means "no neighbour". Functions that take a table work on one pack; `jax.vmap` a
 from pb_jax.ops.attention import attend, group_sums, neighbor_softmax
 from pb_jax.ops.convolution import deformation_penalty, kernel_influences, kernel_point_conv, kernel_points
 from pb_jax.ops.fusion import per_pack
-from pb_jax.ops.gather import cell_max, crop_means, gather, max_pool, neighbor_offsets, weighted_sum
+from pb_jax.ops.gather import cell_max, crop_means, gather, max_pool, neighbor_max, neighbor_offsets, weighted_sum
 from pb_jax.ops.masked import masked_mean, masked_normalize, safe_norm, unit
 from pb_jax.ops.propagation import (
     guided_propagation,
@@ -35,6 +35,7 @@ __all__ = [
     "masked_mean",
     "masked_normalize",
     "max_pool",
+    "neighbor_max",
     "neighbor_offsets",
     "neighbor_softmax",
     "per_pack",

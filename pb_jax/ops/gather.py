@@ -1,6 +1,7 @@
 """Padded neighbour gathers. The only place that knows how a missing neighbour is read and written."""
 
 import functools
+from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -62,15 +63,20 @@ def _max_pool(values: Array, table: Array) -> Array:
     return computed_once(functools.reduce(jnp.maximum, columns))
 
 
+def _winners(candidates: Iterable[Array], names: Iterable[Array | float]) -> Array:
+    """The name of the first greatest candidate, noted as it goes. Finding it afterwards by equality with the
+    maximum, as JAX's own rule does, is unsafe: XLA may compute a candidate twice, and round it differently."""
+    pairs = zip(candidates, names, strict=True)
+    best, winner = next(pairs)
+    winner = jnp.broadcast_to(jnp.float32(winner), best.shape)  # exact below 2²⁴, and `computed_once` needs floats
+    for candidate, name in pairs:
+        best, winner = jnp.maximum(best, candidate), jnp.where(candidate > best, jnp.float32(name), winner)
+    return computed_once(winner).astype(jnp.int32)
+
+
 def _max_pool_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, Array]]:
-    """Notes the row that wins as it goes. Finding it afterwards by equality with the maximum would be unsafe:
-    XLA may compute `values` twice, and round them differently."""
-    rows = table.astype(jnp.float32)  # exact below 2²⁴ rows, and `computed_once` needs floats
-    best, winner = gather(values, table[:, 0]), rows[:, :1]
-    for k in range(1, table.shape[1]):
-        candidate = gather(values, table[:, k])
-        best, winner = jnp.maximum(best, candidate), jnp.where(candidate > best, rows[:, k, None], winner)
-    winner = computed_once(winner).astype(table.dtype)
+    columns = range(table.shape[1])
+    winner = _winners((gather(values, table[:, k]) for k in columns), (table[:, k, None] for k in columns))
     pooled = values.at[winner, jnp.arange(values.shape[1])[None]].get(mode="fill", fill_value=0)
     return pooled, (values, winner)
 
@@ -90,6 +96,31 @@ _max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 def max_pool(values: Array, table: Array) -> Array:
     """Channel-wise maximum [N, C] over the neighbours. A missing neighbour counts as zero, as in KPConv."""
     return _max_pool(computed_once(values), table)
+
+
+@jax.custom_vjp
+def _neighbor_max(values: Array) -> Array:
+    return values.max(axis=-2)
+
+
+def _neighbor_max_forward(values: Array) -> tuple[Array, tuple[Array, Array]]:
+    places = range(values.shape[-2])
+    return values.max(axis=-2), (_winners((values[..., k, :] for k in places), places), jnp.array(places))
+
+
+def _neighbor_max_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array]:
+    winner, places = saved
+    places = jnp.expand_dims(places[:, None], range(grad.ndim - 1))
+    return (jnp.where(winner[..., None, :] == places, grad[..., None, :], 0),)
+
+
+_neighbor_max.defvjp(_neighbor_max_forward, _neighbor_max_backward)
+
+
+@jax.jit
+def neighbor_max(values: Array) -> Array:
+    """The maximum [..., C] of gathered `values` [..., K, C]."""
+    return _neighbor_max(values)
 
 
 @functools.partial(jax.jit, static_argnames="cells")

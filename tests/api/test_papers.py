@@ -13,6 +13,8 @@ from pb_jax.data import sampling
 from tests.helpers import ROOT, TINY, sets
 from tests.layouts import write_s3dis, write_sensaturban
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def config(name):
     return ROOT / "configs" / f"{name}.py"

@@ -132,8 +132,8 @@ def test_colour_depth_changes_nothing_and_black_is_no_colour(tmp_path):
     with pytest.raises(InputError, match="all zero"):
         check_carried(scenes[3], ["rgb"])
     surveys = [survey(array_source(coloured(scale))) for scale in (1, 0)]
-    assert proposed_settings(surveys[:1])["data.features"] == ("one", "height", "rgb", "intensity")
-    assert proposed_settings(surveys)["data.features"] == ("one", "height", "intensity")
+    assert proposed_settings(surveys[:1])["data.features"] == ("one", "height", "relief", "shape", "rgb", "intensity")
+    assert proposed_settings(surveys)["data.features"] == ("one", "height", "relief", "shape", "intensity")
 
 
 def test_spacing_does_not_depend_on_chunks(monkeypatch):

@@ -14,7 +14,10 @@ from tests.helpers import BACKBONES, calibrated_village, scene_of, village_setti
 
 COLUMNS = {"model__backbone": "pointnet2", "crop__shape": "column", "crop__resample": True, "crop__max_points": 256}
 RECIPES = {name: {"model__backbone": name, "model__retro": True, "retro__rates": (1, 2, 1)} for name in BACKBONES}
-RECIPES |= {"columns": COLUMNS, "mixed": {"model__backbone": "ptv2", "crop__voxels": True, "augment__mix": 1}}
+RECIPES |= {
+    "columns": COLUMNS,
+    "mixed": {"model__backbone": "ptv2", "crop__voxels": True, "augment__mix": 0.5, "batch__crops": 6},
+}
 
 
 def batches(scene, settings):

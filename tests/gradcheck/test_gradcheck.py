@@ -1,5 +1,3 @@
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +8,7 @@ from pb_jax.gradcheck import suite
 from pb_jax.gradcheck.differences import in_float64
 from pb_jax.models.build import build_model, initial_variables
 from pb_jax.ops import masked
-from tests.helpers import BACKBONES, QUICK_TO_COMPILE, village_settings
+from tests.helpers import BACKBONES, village_settings
 
 X = np.random.default_rng(0).standard_normal((20, 3))
 SMALL = ["--set", "model.levels=2", "--set", "model.width=8"]
@@ -75,21 +73,21 @@ def test_a_function_that_drops_to_float32_is_refused():
         check_gradients(lambda x: x.astype(jnp.float32), X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", BACKBONES[1:])
-def test_every_other_backbone_passes_with_both_switches_on(backbone, monkeypatch):
+def test_every_other_backbone_passes_with_both_switches_on(backbone, quick_compile):
     """Along one direction for each module: the command's test shows each array of one backbone."""
     settings = village_settings(model__backbone=backbone, model__retro=True, retro__k=4, retro__width=8)
     variables = in_float64(initial_variables(build_model(settings), settings))
     params, rng = variables.pop("params"), np.random.default_rng(0)
     directions = jax.tree.map(lambda array: 0.1 * rng.standard_normal(array.shape), params)
-    monkeypatch.setattr(jax, "jit", functools.partial(jax.jit, compiler_options=QUICK_TO_COMPILE))
     loss = suite.model_loss(settings, variables, in_float64(suite.small_batch(settings)))
 
     def along(steps):
         moved = {
             name: jax.tree.map(lambda p, d, s=steps[name]: p + s * d, params[name], directions[name]) for name in params
         }
-        return loss.func.__wrapped__(moved, 1.0, **loss.keywords)
+        return loss(moved, 1.0)
 
     checks = check_gradients(along, dict.fromkeys(params, 0.0))
     assert len(checks) >= 6 and all(check.passed and check.norm > 0 for check in checks), checks

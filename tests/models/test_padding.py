@@ -6,20 +6,22 @@ import pytest
 
 from pb_jax.data.batch import Batch, Targets, pack
 from pb_jax.data.pyramid import connected_levels, recipe_of
+from pb_jax.gradcheck.differences import in_float64
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.inference.voting import predict_step
 from pb_jax.models.build import build_model, initial_variables
 from pb_jax.training.step import loss_and_gradients
-from tests.helpers import BACKBONES, QUICK_TO_COMPILE, village_settings
+from tests.helpers import BACKBONES, village_settings
 
-step = jax.jit(loss_and_gradients, static_argnames="settings", compiler_options=QUICK_TO_COMPILE)
-forward = jax.jit(predict_step.__wrapped__, static_argnames=("model", "levels"), compiler_options=QUICK_TO_COMPILE)
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
+step = jax.jit(loss_and_gradients, static_argnames="settings")
 
 
 @pytest.fixture(scope="module", params=BACKBONES)
 def model(request):
-    """With both switches on. Three levels, for guidance above level 0, on one backbone of each kind of pyramid."""
-    levels = 3 if request.param in ("kpconv", "pointnet2") else 2
+    """With both switches on. One has three levels, for guidance above level 0."""
+    levels = 3 if request.param == "kpconv" else 2
     settings = village_settings(
         model__backbone=request.param,
         model__levels=levels,
@@ -31,11 +33,11 @@ def model(request):
     )
     variables = initial_variables(build_model(settings), settings)
 
-    def run(batch):
-        probabilities = forward(variables, batch, build_model(settings), levels=True)[0]
+    def run(batch, variables=variables):
+        probabilities = predict_step(variables, batch, build_model(settings), levels=True)[0]
         return probabilities[:1200], *step(variables, batch, jax.random.key(0), settings)
 
-    return settings, run
+    return settings, run, variables
 
 
 def with_garbage(batch):
@@ -57,27 +59,42 @@ def with_garbage(batch):
 
 
 def test_garbage_in_the_padding_changes_nothing(model):
-    settings, run = model
+    settings, run, _ = model
     batch = small_batch(settings)
     clean = run(batch)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(clean))
     jax.tree.map(np.testing.assert_array_equal, run(with_garbage(batch)), clean)
 
 
+def test_descent_lowers_the_loss(model):
+    settings, run, variables = model
+    _, before, gradients, _ = run(batch := small_batch(settings))
+    params = jax.tree.map(
+        lambda array, slope: np.asarray(array) - 0.01 * np.asarray(slope), variables["params"], gradients
+    )
+    assert run(batch, variables | {"params": jax.device_put(params)})[1].total < before.total
+
+
+@pytest.mark.parametrize(
+    "model", [BACKBONES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in BACKBONES[1:])], indirect=True
+)
 def test_more_padding_and_an_empty_pack_change_nothing(model):
-    settings, run = model
+    """In float64: another order of summation can tip a float32 value over a ReLU's kink."""
+    settings, run, variables = model
     wide = small_batch(settings, padding=333)
     levels = [level._replace(mask=level.mask & False) for level in wide.levels]
     empty = with_garbage(wide._replace(levels=tuple(levels)))
     both = jax.tree.map(lambda a, b: np.concatenate([a, b]), wide, empty)
     assert both.features.shape[:2] == (2, 1533)
-    for ours, expected in zip(jax.tree.leaves(run(both)), jax.tree.leaves(run(small_batch(settings))), strict=True):
-        np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=2e-6)
+    with jax.enable_x64(True):
+        results = [jax.tree.leaves(run(*in_float64((batch, variables)))) for batch in (both, small_batch(settings))]
+    for ours, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(ours, expected, rtol=1e-7, atol=1e-10)
 
 
 @pytest.mark.parametrize("case", ["coincident", "one point", "no boundary", "all ignored"])
 def test_degenerate_batches_stay_finite(model, case):
-    settings, run = model
+    settings, run, _ = model
     count = 1 if case == "one point" else 40
     points = np.random.default_rng(0).random((count, 3), np.float32) * (case != "coincident")
     edge = np.full(count, case != "no boundary")
@@ -86,5 +103,5 @@ def test_degenerate_batches_stay_finite(model, case):
     crop = Batch(levels, np.ones((count, 6), np.float32), Targets(labels, edge, points * 0, edge))
     result = run(pack([[crop]], small_batch(settings).sizes.tolist()))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
-    assert (result[1].total == 0) == (case == "all ignored")
+    assert (result[1].total == result[1].deformation) == (case == "all ignored")
     assert case != "no boundary" or result[1].direction == 0

@@ -105,7 +105,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_clears_its_leftovers(unbro
     with (out / "metrics.jsonl").open("a") as stream:
         stream.write('{"step": 2, "sec')
     assert_same(train(out, checkpoint_every=1).variables, run.variables)
-    assert names_in(out) == ["checkpoints", "metrics.jsonl", "run.json"]
+    assert set(names_in(out)) - {"tensorboard"} == {"checkpoints", "metrics.jsonl", "run.json"}
     assert names_in(out / "checkpoints") == ["3", "4", "5"]
     assert [record["step"] for record in RunFolder(out).metrics.records()] == [1, 2, 3, 4, 5]
 

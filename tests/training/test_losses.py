@@ -4,7 +4,7 @@ import pytest
 
 from pb_jax.data.batch import Targets
 from pb_jax.models import Outputs
-from pb_jax.training.losses import semantic_loss, total_loss
+from pb_jax.training.losses import jaccard_loss, semantic_loss, total_loss
 from pb_jax.training.targets import make_targets
 from tests.helpers import error, padded, reference
 
@@ -14,8 +14,9 @@ def test_losses_match_the_reference_and_their_closed_form_gradients():
     outputs = Outputs(*(padded(ref[name], 12, np.nan) for name in ("semantic_logits", "boundary_logits", "directions")))
     given = (padded(ref[name], 12, 1) for name in ("labels", "boundary_targets", "direction_targets"))
     targets, mask = Targets(*given, np.ones(512, bool)), np.arange(512) < 500
-    for name, value in total_loss(outputs, targets, mask)._asdict().items():
-        assert error(value, ref[name]) < 1e-5
+    losses = total_loss(outputs, targets, mask)
+    for name in ("total", "semantic", "boundary", "direction"):
+        assert error(getattr(losses, name), ref[name]) < 1e-5
 
     weights = np.where(ref["boundary_targets"], 0.6, 0.4)[:, None]
     expected = (
@@ -48,3 +49,9 @@ def test_targets_and_losses_work_under_jit_vmap_and_grad():
     assert np.argwhere(targets.boundary).tolist() == [[0, 3], [0, 4]]  # the padded point makes none
     assert targets.direction[0, :, 0].tolist() == [-1] * 4 + [1] * 4 + [0]
     assert np.isfinite(gradient).all() and gradient[:, :8].any() and not gradient[:, 8].any()
+
+
+def test_the_jaccard_loss_of_sure_predictions_is_one_minus_the_miou():
+    labels, predicted = np.array([0, 0, 1, 1, -1, 1]), np.array([0, 1, 1, 1, 2, 0])
+    logits = 50 * np.eye(3, dtype=np.float32)[predicted]
+    np.testing.assert_allclose(jaccard_loss(logits, labels, np.arange(6) < 5), 1 - (1 / 2 + 2 / 3) / 2, rtol=1e-6)

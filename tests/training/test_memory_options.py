@@ -12,6 +12,8 @@ from pb_jax.models.build import build_model, initial_variables
 from pb_jax.training.step import accumulated
 from tests.helpers import error, village_settings
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 step = jax.jit(accumulated, static_argnames="settings")
 
 

@@ -13,6 +13,8 @@ from pb_jax.training.optimizer import build_optimizer, learning_rate, momentum, 
 from pb_jax.training.step import Moment, initial_state, train_step
 from tests.helpers import ROOT, calibrated_village
 
+pytestmark = pytest.mark.usefixtures("quick_compile")
+
 
 def first_batch(scene, settings):
     return training_batch(Centres([scene], settings.crop.radius, settings.crop.balance), settings, 0)

@@ -6,11 +6,12 @@ import pytest
 
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.training.step import Moment, initial_state, train_step
-from tests.helpers import BACKBONES, QUICK_TO_COMPILE, village_settings
+from tests.helpers import BACKBONES, village_settings
 
-step = jax.jit(train_step.__wrapped__, static_argnames="settings", compiler_options=QUICK_TO_COMPILE)
+pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retro", [False, True], ids=["", "retro"])
 @pytest.mark.parametrize("streams", ["", "boundary,direction"], ids=["", "streams"])
 @pytest.mark.parametrize("backbone", BACKBONES)
@@ -19,14 +20,13 @@ def test_the_loss_falls(backbone, streams, retro):
         model__backbone=backbone,
         model__streams=streams,
         model__retro=retro,
-        model__decoder_blocks=int(retro and bool(streams)),  # once is enough
         retro__k=4,
         optimizer__name="sgd",
         augment__drop="",
     )
     state, batch, history = initial_state(settings), small_batch(settings), []
     for number in range(6):
-        state, losses = step(state, batch, Moment.at(settings, number, 0.1), settings)
+        state, losses = train_step(state, batch, Moment.at(settings, number, 0.1), settings)
         history.append(losses)
     assert history[-1].total < history[0].total
     on = [bool(streams), bool(streams), retro, backbone == "kpconv_deform"]
@@ -36,7 +36,7 @@ def test_the_loss_falls(backbone, streams, retro):
 def test_offsets_learn_at_a_tenth_of_the_rate():
     settings = village_settings(model__backbone="kpconv_deform", model__streams="", optimizer__weight_decay=0)
     before = initial_state(settings)
-    after, _ = step(before, small_batch(settings), Moment.at(settings, 0, 0.1), settings)
+    after, _ = train_step(initial_state(settings), small_batch(settings), Moment.at(settings, 0, 0.1), settings)
     old, new = (state.variables["params"]["encoder"]["block1_0"]["conv"] for state in (before, after))
     moves = jax.tree.map(lambda a, b: float(np.abs(a - b).max()), old, new)  # Adam's first step is the rate itself
     assert [moves["kernel"], moves["deformation"]["kernel"]] == pytest.approx([0.01, 0.001], rel=1e-2)
