@@ -11,7 +11,7 @@ import pytest
 import pb_jax
 from pb_jax.data import sampling
 from tests.helpers import ROOT, TINY, sets
-from tests.layouts import write_s3dis, write_sensaturban
+from tests.layouts import write_s3dis, write_scannet, write_semantickitti, write_sensaturban
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -92,3 +92,35 @@ def test_sensaturban_from_stored_batches_to_the_submission(command, monkeypatch,
             assert len(labels) == len(blocks[block]) and labels.max() < 13
     expected = pb_jax.predict(tmp_path / "run", tmp_path / f"gone/test/{block}.ply").labels
     np.testing.assert_array_equal(labels, expected)
+
+
+RETRO = sorted(path.stem for path in (ROOT / "configs").glob("*_retro.py"))
+WRITERS = {
+    "s3dis": lambda root: write_s3dis(root, "unaligned", areas=(1, 5)),
+    "scannet": write_scannet,
+    "semantickitti": write_semantickitti,
+}
+
+
+@pytest.mark.parametrize(
+    "name", [name if "kitti" in name else pytest.param(name, marks=pytest.mark.slow) for name in RETRO]
+)
+def test_retro_fpn_from_download_to_scores_and_levels(command, monkeypatch, tmp_path, name):
+    dataset, prepared, run = name.split("_")[0], tmp_path / "prepared", tmp_path / "run"
+    WRITERS[dataset](tmp_path / "download")
+    two_levels = {"model.blocks": 1, "retro.k": 4, "retro.rates": (1, 2), "retro.weights": (1, 0.5)}
+    options = ["--config", config(name), *sets(TINY | two_levels | {"crop.max_points": 256})]
+    data_prep(monkeypatch, f"{dataset}.py", tmp_path / "download", "--out", prepared, *options)
+    assert command("train", prepared, "--out", run, "--steps", 2, *options)[0] == 0
+    result = pb_jax.evaluate(run, prepared, votes=2)
+    assert result["points"] > 0 and result["miou"] >= 0
+    assert json.loads((run / "metrics.jsonl").read_text().splitlines()[0])["coarse_loss"] > 0
+    if dataset == "semantickitti":
+        rows = np.random.default_rng(0).uniform(0, 3, (500, 4))
+        pb_jax.write_cloud(tmp_path / "scan.ply", pb_jax.PointCloud(rows[:, :3], {"remission": rows[:, 3]}))
+        assert command("predict", run, tmp_path / "scan.ply", "--out", tmp_path / "out.ply", "--levels")[0] == 0
+        fields = pb_jax.read_cloud(tmp_path / "out.ply").fields
+        np.testing.assert_array_equal(
+            pb_jax.predict_levels(run, tmp_path / "scan.ply"), [fields["label"], fields["level_1"]]
+        )
+        assert command("submit", run, prepared, "--out", tmp_path / "submission.zip")[0] == 0
