@@ -99,7 +99,7 @@ def main(
     comparisons: Annotated[list[str], typer.Argument(help=f"Of {', '.join(COMPARISONS)}.")],
     out: Annotated[Path, typer.Option(help="Holds one result file for each finished run.")],
     tiles: Annotated[Path, typer.Option(help="Holds ign/ and ahn3/.")] = REAL_TILES.parents[1],
-    steps: Annotated[int, typer.Option(min=1)] = 1200,
+    steps: Annotated[int, typer.Option(min=1)] = 1000,
     seeds: Annotated[int, typer.Option(min=1)] = 3,
     jobs: Annotated[int, typer.Option(min=0, help="Runs at a time, on one GPU. 0 only prints the table.")] = 1,
 ) -> None:

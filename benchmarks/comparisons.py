@@ -67,7 +67,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "retro": {"model.streams": "", "model.retro": True},
     "both": {"model.retro": True},
     "cubes": {"data.layers": 1},
-    "focused": {"loss.direction_focus": 8, "loss.lambda1": 1, "loss.lambda2": 3},
     "bfloat16": {"model.precision": "bfloat16"},
 }
 _STREAMS = ("plain", "boundary", "direction", "unguided", "default", "three_decoders", "true_guides", "retro", "both")
@@ -75,5 +74,5 @@ COMPARISONS = {
     "streams": [("ign", variant) for variant in _STREAMS] + [("ahn3", "plain"), ("ahn3", "default")],
     "transfer": [(task, variant) for task in ("ign", "ahn3", "ign_but_one_site") for variant in ("basic", "default")],
     "rooms": [("synthetic", variant) for variant in ("plain", "default", "true_guides")],
-    "options": [("ign", variant) for variant in ("default", "cubes", "focused", "bfloat16")],
+    "options": [("ign", variant) for variant in ("default", "cubes", "bfloat16")],
 }

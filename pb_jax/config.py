@@ -148,7 +148,6 @@ class LossSettings(_Section):
     lambda1: NonNegativeFloat = 3.0
     lambda2: NonNegativeFloat = 0.3
     jaccard: NonNegativeFloat = 1.0  # the weight of one minus the soft mIoU
-    direction_focus: NonNegativeFloat = 1.0
     balance: Fraction = 0.35  # a class weighs its share of the points to the power −balance
     class_weights: Annotated[tuple[NonNegativeFloat, ...], _Listed] | None = None
 

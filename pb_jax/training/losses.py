@@ -58,7 +58,7 @@ def boundary_loss(logits: Array, boundary: Array, mask: Array, beta: float = 0.6
 
 def direction_loss(directions: Array, targets: Array, mask: Array) -> Array:
     """Squared error of `directions` [..., 3], averaged over points and components."""
-    return masked_mean(optax.squared_error(_cleared(directions, mask > 0), _cleared(targets, mask > 0)).mean(-1), mask)
+    return masked_mean(optax.squared_error(_cleared(directions, mask), _cleared(targets, mask)).mean(-1), mask)
 
 
 def total_loss(
@@ -70,9 +70,11 @@ def total_loss(
     lambda2: float = 0.3,
     class_weights: Sequence[float] | None = None,
     jaccard: float = 0.0,
-    direction_focus: float = 1.0,
 ) -> Losses:
-    """L = L_S + λ1·L_B + λ2·L_D. Ignored points enter none of them; a stream that is off adds zero."""
+    """L = L_S + λ1·L_B + λ2·L_D, with `jaccard` times the soft IoU loss in L_S.
+
+    Ignored points enter none of them; a stream that is off adds zero.
+    """
     mask = mask & (targets.labels >= 0)
     semantic = semantic_loss(outputs.semantic, targets.labels, mask, class_weights)
     if jaccard:
@@ -81,11 +83,7 @@ def total_loss(
     if outputs.boundary is not None:
         boundary = boundary_loss(outputs.boundary, targets.boundary, mask, beta)
     if outputs.direction is not None:
-        direction = direction_loss(
-            outputs.direction,
-            targets.direction,
-            (mask & targets.has_direction) * jnp.where(targets.boundary, direction_focus, 1.0),
-        )
+        direction = direction_loss(outputs.direction, targets.direction, mask & targets.has_direction)
     return Losses(semantic + lambda1 * boundary + lambda2 * direction, semantic, boundary, direction)
 
 

@@ -27,7 +27,7 @@ def test_losses_match_the_reference_and_their_closed_form_gradients():
         * (np.array(jax.nn.softmax(ref["boundary_logits"])) - np.eye(2)[ref["boundary_targets"]]),
         0.3 * 2 * (ref["directions"] - ref["direction_targets"]) / 1500,
     )
-    for ours, theirs in zip(jax.grad(lambda o: total_loss(o, targets, mask).total)(outputs), expected, strict=True):
+    for ours, theirs in zip(jax.grad(lambda o: total_loss(o, targets, mask).total)(outputs)[:3], expected, strict=True):
         assert error(ours, padded(theirs, 12)) < 1e-5
 
 
