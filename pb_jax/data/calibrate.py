@@ -39,6 +39,7 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
     settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
     if settings.crop.resample:
         settings = settings.filled({"crop.max_points": 4096})
+    derived = settings.crop.radius is None and settings.crop.max_points is None
     if settings.crop.radius is None:
         trial = settings.updated({"crop.radius": starting_radius(grid)})
         typical = np.median([len(points) for points in _sample_crops(trial, scenes)])
@@ -54,7 +55,9 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
         settings = settings.filled(
             {"batch.capacities": capacities, "batch.neighbors": recipe.widths(pyramids, settings.batch.whole)}
         )
-    return settings.filled({"crop.max_points": given(settings.batch.capacities)[0]})
+    # A derived limit only keeps a training pack varied. In prediction it would split crops, and leave packs half empty.
+    limits = ["crop.max_points", "predict.max_points"] if derived else ["crop.max_points"]
+    return settings.filled(dict.fromkeys(limits, given(settings.batch.capacities)[0]))
 
 
 def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, ...]:

@@ -16,7 +16,7 @@ from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.knn import KDTree
 from pb_jax.gradcheck.differences import GradientCheck, check_gradients, in_float64
 from pb_jax.gradcheck.operations import cases
-from pb_jax.models.build import build_model, initial_variables
+from pb_jax.models.build import initial_variables
 from pb_jax.training.step import training_losses
 
 MAX_WIDTH = 16  # a wider network has the same layers and rules, and only takes longer
@@ -90,7 +90,7 @@ def run_suite(settings: Settings) -> GradientReport:
         for name, (function, inputs) in tracked("Checking ops", cases().items(), len(cases()))
     }
 
-    constants = in_float64(initial_variables(build_model(settings), settings))
+    constants = in_float64(initial_variables(settings))
     guided = settings.model.guided
     params = constants.pop("params")
     batch = in_float64(small_batch(settings.updated({"model.guided_levels": guided or (0,)})))

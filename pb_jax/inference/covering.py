@@ -16,12 +16,12 @@ from pb_jax.data.crops import Crop, assemble, cut, fit
 from pb_jax.data.scene import COLUMN_CELLS, Scene
 from pb_jax.geometry.grid import assign_cells, cell_members
 
-# The side of a core in crop radii. Round crops reach 1.25 times as far as their core's corners, and
-# columns overlap by half, as in PointNet++'s sliding test.
-_PITCH = {"cylinder": 0.8 * 2 / np.sqrt(2), "sphere": 0.8 * 2 / np.sqrt(3), "column": 1.0}
+# The side of a core in crop radii. A round crop reaches a little past its core's corners, and columns overlap by
+# half, as in PointNet++'s sliding test.
+_PITCH = {"cylinder": 1.3, "sphere": 0.8 * 2 / np.sqrt(3), "column": 1.0}
 # In crop radii: the crops of cores this near a cloud vote on it, and they see this far into adjacent clouds.
 CORE_REACH, CONTEXT_REACH = 0.5, 2.25
-_MAX_CORE_SHARE = 0.6  # of a crop that had to shrink; with less context than that, the core is halved
+_MAX_CORE_SHARE = 0.7  # of a crop that had to shrink; with less context than that, the core is halved
 
 
 class Piece(NamedTuple):

@@ -73,9 +73,10 @@ def _one_point_batch(settings: Settings) -> Batch:
     return pack([[Batch(levels, np.zeros((1, feature_count(given(settings.data.features))), np.float32))]], ones)
 
 
-def initial_variables(model: nn.Module, settings: Settings) -> Variables:
+def initial_variables(settings: Settings) -> Variables:
     """The pass is only traced, and the weights are drawn as it goes, so that next to nothing is compiled."""
     variables: Variables = {}
+    model = build_model(settings.updated({"model.remat": False}))  # which would trace the drawing too
 
     def trace(batch: Batch) -> None:
         with jax.ensure_compile_time_eval():

@@ -41,7 +41,7 @@ class Moment(NamedTuple):
 
 
 def initial_state(settings: Settings) -> TrainState:
-    variables = initial_variables(build_model(settings), settings)
+    variables = initial_variables(settings)
     return TrainState(variables, jax.jit(build_optimizer(settings.optimizer).init)(variables["params"]))
 
 

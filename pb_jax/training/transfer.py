@@ -10,7 +10,7 @@ from pb_jax.config import Settings, given
 from pb_jax.console import say
 from pb_jax.data.classes import ClassTable
 from pb_jax.errors import InputError
-from pb_jax.models.build import Variables, build_model, initial_variables
+from pb_jax.models.build import Variables, initial_variables
 from pb_jax.runs import Run
 
 Key = tuple[str, ...]  # collection, modules from the outside in, array
@@ -61,7 +61,7 @@ def transferred_variables(source: Run, settings: Settings) -> Variables:
 
 
 def _fresh(settings: Settings) -> dict[Key, Any]:
-    return flatten_dict(jax.device_get(initial_variables(build_model(settings), settings)))
+    return flatten_dict(jax.device_get(initial_variables(settings)))
 
 
 def _class_dependent(settings: Settings, arrays: Mapping[Key, Any]) -> set[Key]:

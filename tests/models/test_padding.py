@@ -31,7 +31,7 @@ def model(request):
         retro__k=4,
         retro__rates=(1, 2, 1)[:levels],
     )
-    variables = initial_variables(build_model(settings), settings)
+    variables = initial_variables(settings)
 
     def run(batch, variables=variables):
         probabilities = predict_step(variables, batch, build_model(settings), levels=True)[0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from pb_jax import devices
 from pb_jax.gradcheck.suite import small_batch
-from pb_jax.models.build import build_model, initial_variables
+from pb_jax.models.build import initial_variables
 from pb_jax.training.step import loss_and_gradients
 from tests.helpers import village_settings
 
@@ -22,7 +22,7 @@ def result():
         level.mask[1] &= level.crop[1] == 0
         level.mask[3] = False
     own = jax.tree.map(lambda array: array[devices.own_packs(4)], batch)
-    variables = devices.replicate(initial_variables(build_model(settings), settings))
+    variables = devices.replicate(initial_variables(settings))
     step = jax.jit(lambda *arguments: loss_and_gradients(*arguments, jax.random.key(0), settings))
     compiled = step.lower(variables, devices.split(own)).compile()
     assert "all-gather" not in compiled.as_text()  # no device needs another's points

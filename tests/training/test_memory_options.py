@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 from pb_jax.devices import memory_advice
 from pb_jax.errors import InputError
 from pb_jax.gradcheck.suite import small_batch
-from pb_jax.models.build import build_model, initial_variables
+from pb_jax.models.build import initial_variables
 from pb_jax.training.step import accumulated
 from tests.helpers import error, village_settings
 
@@ -20,7 +20,7 @@ step = jax.jit(accumulated, static_argnames="settings")
 @pytest.fixture(scope="module", params=["kpconv", "pointnet2"])
 def model(request):
     settings = village_settings(model__backbone=request.param, model__width=16)
-    variables = initial_variables(build_model(settings), settings)
+    variables = initial_variables(settings)
 
     def arguments(batch=None, **changes):
         changed = settings.updated({name.replace("__", "."): value for name, value in changes.items()})
