@@ -1,12 +1,13 @@
 """Times each feature through each interface, cold and warm, on a small input and one ten times larger.
 
-    python benchmarks/suite.py [--only NAME] [--json]
+    python benchmarks/suite.py [--only PATTERN] [--json]
 
 Every figure is a whole process. Cold means an empty pb-jax cache: no prepared scene and no compiled XLA program.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,9 @@ CASES = {
     "predict, API": ["-c", _API + "p.predict('run', p.read_cloud('{size}/cloud.laz'))"],
     "evaluate, command": ["-m", "pb_jax", "evaluate", "run", "{size}/cloud.laz"],
     "evaluate, API": ["-c", _API + "p.evaluate('run', '{size}/cloud.laz')"],
+    "view, command": ["-m", "pb_jax", "view", "{size}/cloud.laz", "--out", "out/view.html"],
+    "view, API": ["-c", _API + "p.view('{size}/cloud.laz', 'out/view.png')"],
+    "report, command": ["-m", "pb_jax", "report", "run", "--out", "out/report.html"],
 }
 
 
@@ -75,7 +79,7 @@ def measure(arguments: list[str], home: Path) -> dict[str, float]:
 
 
 def main(
-    only: Annotated[str, typer.Option(help="Run the cases whose name contains this.")] = "",
+    only: Annotated[str, typer.Option(help="Run the cases whose name matches this pattern.")] = "",
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     results: dict[str, dict[str, dict[str, float]]] = {}
@@ -84,7 +88,7 @@ def main(
         for size, copies in SIZES.items():
             write_inputs(home / size, copies)
         measure(["-m", "pb_jax", "train", "small/cloud.laz", "--out", "run", "--steps", "10"], home)
-        for case in (case for case in CASES if only in case):
+        for case in (case for case in CASES if re.search(only, case)):
             say(case)
             results[case] = {}
             for size in SIZES:

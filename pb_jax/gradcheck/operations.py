@@ -69,7 +69,8 @@ def cases() -> dict[str, Case]:
             lambda features, weights: ops.strided_conv(features, table, weights),
             {"features": values, "weights": normal(_K, _C, 4)},
         ),
-        "attention": (
+        "for_each_neighbor (custom rule)": (lambda x: ops.for_each_neighbor(x, _K), {"x": values}),
+        "attention (custom rules)": (
             lambda scores, values: ops.attend(ops.neighbor_softmax(ops.group_sums(scores, 2), valid), values),
             {"scores": normal(_N, _K, 4), "values": normal(_N, _K, 6)},
         ),

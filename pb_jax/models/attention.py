@@ -24,12 +24,12 @@ class VectorAttention(nn.Module):
         position = PositionEncoding(3 if first else width, width, name="position")(around, x.dtype, train)
         if first:
             query, key = (Linear(width, use_bias=True, name=name)(x) for name in ("query", "key"))
-            relation = around.gather(key) - query[:, :, None] + position
+            relation = around.gather(key) - around.repeat(query) + position
             scores = to_groups(nn.relu(MaskedBatchNorm(name="relation_norm")(relation, around.valid, train)))
         else:
             query, key = (nn.relu(Unary(width, True, name=name)(x, around.mask, train)) for name in ("query", "key"))
             # The layer is affine, so it can come before the gather, which then moves an eighth of the channels.
-            scores = around.gather(to_groups(key)) - to_groups(query)[:, :, None] + to_groups(position)
+            scores = around.gather(to_groups(key)) - around.repeat(to_groups(query)) + to_groups(position)
         scores = nn.relu(MaskedBatchNorm(name="score_norm")(scores, around.valid, train))
         weights = ops.neighbor_softmax(Linear(scores.shape[-1], use_bias=True, name="score")(scores), around.valid)
         return ops.attend(weights, around.gather(value) + position, interleaved=first)

@@ -29,6 +29,10 @@ class Vicinity(NamedTuple):
         """[B, N, K, C] from the source level's `values` [B, M, C]."""
         return ops.per_pack(ops.gather, values, self.table)
 
+    def repeat(self, values: Array) -> Array:
+        """[B, N, K, C] from this level's `values` [B, N, C]."""
+        return ops.for_each_neighbor(values, self.table.shape[-1])
+
 
 class PositionEncoding(nn.Module):
     """A two-layer MLP on each pair's offset."""

@@ -32,8 +32,8 @@ class RetroTransformer(nn.Module):
 
         # Σ_c (q + a)(k + b) over a head's channels, expanded so that no shifted [N, K, C] array is made.
         depth = width // heads
-        scores = ops.group_sums(query[:, :, None] * around.gather(key), heads) + depth * a * b
-        scores += b * ops.group_sums(query, heads)[:, :, None] + a * around.gather(ops.group_sums(key, heads))
+        scores = ops.group_sums(around.repeat(query) * around.gather(key), heads) + depth * a * b
+        scores += b * around.repeat(ops.group_sums(query, heads)) + a * around.gather(ops.group_sums(key, heads))
         context = ops.attend(ops.neighbor_softmax(scores / math.sqrt(depth), around.valid), around.gather(value))
 
         context = nn.relu(MaskedBatchNorm(name="context_norm")(context, mask, train))

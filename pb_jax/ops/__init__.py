@@ -4,7 +4,7 @@ Shapes: N query points, M source points, K neighbours, P kernel points, C channe
 means "no neighbour". Functions that take a table work on one pack; `jax.vmap` adds the pack axis.
 """
 
-from pb_jax.ops.attention import attend, group_sums, neighbor_softmax
+from pb_jax.ops.attention import attend, for_each_neighbor, group_sums, neighbor_softmax
 from pb_jax.ops.convolution import deformation_penalty, kernel_influences, kernel_point_conv, kernel_points
 from pb_jax.ops.fusion import per_pack
 from pb_jax.ops.gather import cell_max, crop_means, gather, max_pool, neighbor_max, neighbor_offsets, weighted_sum
@@ -23,6 +23,7 @@ __all__ = [
     "cell_max",
     "crop_means",
     "deformation_penalty",
+    "for_each_neighbor",
     "gather",
     "group_sums",
     "guided_propagation",
