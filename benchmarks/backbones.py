@@ -1,12 +1,13 @@
 """Times every backbone at its published size, with and without Retro-FPN, beside the matrix-product floor.
 
-python benchmarks/backbones.py [--only NAME] [--points N] [--platform gpu]
+python benchmarks/backbones.py [--only NAME] [--points N] [--s3dis FOLDER] [--platform gpu]
 """
 
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -25,16 +26,17 @@ _PTV2_ON_ROOMS = {"data.features": "centred_xyz,normal,signed_rgb", "data.grid":
 _PLAIN_FLOAT32 = {"model.precision": "float32", "model.remat": False, "data.holdout": None}
 
 
-def _workload(name: str, points: int, retro: bool) -> workloads.Workload:
+def _workload(name: str, points: int, retro: bool, s3dis: Path | None) -> workloads.Workload:
     changes = _PLAIN_FLOAT32 | (_PTV2_ON_ROOMS if name == "ptv2" else {}) | {"model.retro": retro}
     size = min(points // 2, 8000)
     changes |= {"crop.max_points": size, "batch.crops": points / size}
-    return workloads.workload(CONFIGS[name], workloads.rooms(None)[:2], changes, candidates=1)
+    return workloads.workload(CONFIGS[name], workloads.rooms(s3dis)[:2], changes, candidates=3)
 
 
 def main(
     only: Annotated[list[str] | None, typer.Option(help=f"Of {', '.join(CONFIGS)}. Repeatable.")] = None,
     points: Annotated[int, typer.Option(min=1000, help="About this many in a batch.")] = 16_000,
+    s3dis: Annotated[Path | None, typer.Option(help="Real rooms. Default: generated.")] = None,
     platform: Annotated[str, typer.Option(help="gpu or cpu.")] = "cpu",
     rounds: Annotated[int, typer.Option(min=1)] = 4,
 ) -> None:
@@ -43,7 +45,7 @@ def main(
     with ExitStack() as stack, ThreadPoolExecutor(os.cpu_count()) as pool:
 
         def warmed(case: tuple[str, bool]) -> tuple[workloads.Workload, Any]:
-            load = _workload(case[0], points, case[1])
+            load = _workload(case[0], points, case[1], s3dis)
             ask = stack.enter_context(worker("ours", load, platform))
             ask("train")
             return load, ask

@@ -16,7 +16,7 @@ from pb_jax.config import Settings, given
 from pb_jax.console import say
 from pb_jax.data import likeness, stored_batches
 from pb_jax.data.batch import Batch
-from pb_jax.data.calibrate import calibrate
+from pb_jax.data.calibrate import calibrate, cut_shares
 from pb_jax.data.centres import Centres
 from pb_jax.data.classes import ClassTable
 from pb_jax.data.sampling import training_batch
@@ -72,7 +72,7 @@ def train(
         training = _without(validation, training)
         _report_splits(training, validation, settings)
         settings = settings if plan.resumed else calibrate(settings, training)
-        _describe(settings)
+        _describe(settings, training)
         batch_at, stored = _batch_source(own, training, settings)
         advice = "lower batch.crops (with batch.accumulate to make up for it), or set model.remat=True"
         manifest = Manifest(
@@ -121,17 +121,20 @@ def _report_splits(training: Sequence[Scene], validation: Sequence[Scene], setti
             continue
         inputs.report_classes(title, scenes, table)
         present = {code for scene in scenes for code, count in scene.code_counts.items() if count}
-        for name, codes in zip(table.names, table.codes, strict=True):
-            if present.isdisjoint(codes):
-                say(f"  warning: no point has the class {name!r}, so {effect}")
+        if absent := [name for name, codes in zip(table.names, table.codes, strict=True) if present.isdisjoint(codes)]:
+            say(f"  warning: no point has the class {' or '.join(map(repr, absent))}, so {effect}")
 
 
-def _describe(settings: Settings) -> None:
+def _describe(settings: Settings, scenes: Sequence[Scene]) -> None:
     data, crop, batch, model = settings.data, settings.crop, settings.batch, settings.model
     say(f"Grid {data.grid} m; features {', '.join(given(data.features))}")
     say(f"Crops: {crop.shape}s of radius {crop.radius} m, at most {crop.max_points:,} points")
     say(f"A step: {batch.packs} pack(s)" + (f" of about {batch.crops:g} crops" if batch.crops else ""))
     say(f"Capacities {batch.capacities}; neighbours {batch.neighbors}")
+    full, crowded = cut_shares(settings, scenes)
+    say(
+        f"Cut to fit: {full:.0%} of crops, and {crowded:.0%} of the finest neighbourhoods (raise batch.whole for fewer)"
+    )
     say(f"Network: {model.backbone} of width {model.width}, {count_parameters(settings):,} parameters")
 
 

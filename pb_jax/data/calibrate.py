@@ -16,6 +16,7 @@ from pb_jax.data.scene import Scene
 # the points that a typical one may hold. Where surfaces stack up, the radius shrinks.
 _CROPS = {False: (32, 4096), True: (45, 8192)}
 _MOST_POINTS = 8192
+_COLUMN_POINTS = 4096  # with crop.resample
 _PACK_POINTS = 12_288
 _SAMPLE_CROPS = 64
 _MAX_RARITY = 100
@@ -38,7 +39,7 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
     )
     settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
     if settings.crop.resample:
-        settings = settings.filled({"crop.max_points": 4096})
+        settings = settings.filled({"crop.max_points": _COLUMN_POINTS})
     derived = settings.crop.radius is None and settings.crop.max_points is None
     if settings.crop.radius is None:
         trial = settings.updated({"crop.radius": starting_radius(grid)})
@@ -51,13 +52,18 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
         sizes = np.array([[len(points) for points in pyramid] for pyramid in pyramids])
         crops = settings.batch.crops or round(float(np.clip(_PACK_POINTS / sizes[:, 0].mean(), 1.5, 6)), 1)
         capacities = _capacities(sizes, crops)
-        settings = settings.filled({"batch.crops": crops})
-        settings = settings.filled(
-            {"batch.capacities": capacities, "batch.neighbors": recipe.widths(pyramids, settings.batch.whole)}
-        )
+        widths = recipe.widths(pyramids, settings.batch.whole)
+        settings = settings.filled({"batch.crops": crops, "batch.capacities": capacities, "batch.neighbors": widths})
     # A derived limit only keeps a training pack varied. In prediction it would split crops, and leave packs half empty.
     limits = ["crop.max_points", "predict.max_points"] if derived else ["crop.max_points"]
     return settings.filled(dict.fromkeys(limits, given(settings.batch.capacities)[0]))
+
+
+def cut_shares(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, float]:
+    """The shares of crops that reach `crop.max_points`, and of level-0 neighbourhoods that overflow their table."""
+    crops, width = _sample_crops(settings, scenes, _SAMPLE_CROPS // 4), given(settings.batch.neighbors)[0]
+    counts = np.concatenate([recipe_of(settings).neighbor_counts(points, 0) for points in crops])
+    return float(np.mean([len(points) == settings.crop.max_points for points in crops])), float(np.mean(counts > width))
 
 
 def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, ...]:
@@ -70,10 +76,10 @@ def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, 
     return tuple(np.round(rarity**settings.loss.balance, 2).tolist())
 
 
-def _sample_crops(settings: Settings, scenes: Sequence[Scene]) -> list[np.ndarray]:
+def _sample_crops(settings: Settings, scenes: Sequence[Scene], count: int = _SAMPLE_CROPS) -> list[np.ndarray]:
     centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
     rng = np.random.default_rng(0)
-    return [draw_crop(centres, settings, rng).points for _ in range(_SAMPLE_CROPS)]
+    return [draw_crop(centres, settings, rng).points for _ in range(count)]
 
 
 def _capacities(sizes: np.ndarray, crops: float) -> tuple[int, ...]:

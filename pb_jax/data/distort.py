@@ -1,7 +1,6 @@
 """Random changes to a crop's shape and colours that no matrix describes. Host only."""
 
 import numpy as np
-from scipy import ndimage
 
 from pb_jax.config import AugmentSettings
 from pb_jax.geometry.jit import kernel
@@ -34,6 +33,8 @@ def bend(points: np.ndarray, rng: np.random.Generator, settings: AugmentSettings
     """Elastic distortion: for each (cell, gain), adds a smooth random field to `points` [n, 3]."""
     if not settings.elastic or rng.random() >= _USUAL:
         return points
+    from scipy import ndimage  # slow to import
+
     for cell, gain in settings.elastic:
         shape = np.clip(np.ptp(points, axis=0) // cell + 3, 5, _NOISE_CELLS).astype(int)
         field = rng.standard_normal((*shape, 3), np.float32)

@@ -54,6 +54,14 @@ class Recipe(abc.ABC):
         """The cell [n, 1] of the next level that holds each point of `level`; `None` if levels are subsets."""
         return None
 
+    def neighbor_counts(self, points: np.ndarray, level: int) -> np.ndarray:
+        """How many entries [n] each point's uncut neighbourhood would take; zero if its size is fixed."""
+        return np.zeros(len(points), np.int32)
+
+
+def _doubled_cells(points: np.ndarray, grid: float, level: int) -> np.ndarray:
+    return assign_cells(points, grid * 2 ** (level + 1))[0][:, None]
+
 
 @dataclass(frozen=True)
 class GridRecipe(Recipe):
@@ -68,17 +76,20 @@ class GridRecipe(Recipe):
         return pyramid
 
     def parents(self, points: np.ndarray, level: int) -> np.ndarray:
-        return assign_cells(points, self.grid * 2 ** (level + 1))[0][:, None]
+        return _doubled_cells(points, self.grid, level)
 
     def _radius(self, level: int, convolved: bool = True) -> float:
         wide = convolved and self.deformable and level >= max(self.levels - DEFORMABLE_LEVELS, 1)
         return CONVOLUTION_RADIUS * self.grid * 2 ** (level + wide)
 
+    def neighbor_counts(self, points: np.ndarray, level: int) -> np.ndarray:
+        return radius_neighbors(points, points, self._radius(level), 1, NEAREST)[1]
+
     def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
         """To the nearest multiple of 8, which suits vector units."""
         widths = []
         for level, crops in enumerate(zip(*pyramids, strict=True)):
-            counts = [radius_neighbors(points, points, self._radius(level), 1, NEAREST)[1] for points in crops]
+            counts = [self.neighbor_counts(points, level) for points in crops]
             widths.append(8 * max(round(np.quantile(np.concatenate(counts), whole) / 8), 1))
         return tuple(widths)
 
@@ -153,7 +164,7 @@ class PartitionRecipe(Recipe):
 
 
 @dataclass(frozen=True)
-class VoxelRecipe(GridRecipe):
+class VoxelRecipe(Recipe):
     """MinkUNet: the centres of occupied voxels that double, and a table entry for each offset of a kernel.
 
     Level 0 must hold at most one point in each voxel.
@@ -169,6 +180,9 @@ class VoxelRecipe(GridRecipe):
         for size in (self.grid * 2**level for level in range(1, self.levels)):
             pyramid.append(((assign_cells(pyramid[-1], size)[1] + 0.5) * size).astype(np.float32))
         return pyramid
+
+    def parents(self, points: np.ndarray, level: int) -> np.ndarray:
+        return _doubled_cells(points, self.grid, level)
 
     def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
         return (self.stem**3, *(27,) * (self.levels - 1))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import ndimage
 
 from pb_jax.geometry.jit import kernel
 
@@ -16,16 +15,28 @@ def floor_of(z: np.ndarray) -> float:
 
 
 def heights_above_ground(points: np.ndarray, pixel: float, windows: Sequence[int]) -> np.ndarray:
-    """Heights [N, windows] above the openings of the lowest surface, by squares of so many pixels.
+    """Heights [N, windows] above the openings of the lowest surface, by squares of an odd number of pixels.
 
     An opening removes whatever is narrower than its window and follows the rest, slopes included.
     """
     lowest, rows, columns = _lowest_surface(points, pixel)
     heights = np.empty((len(points), len(windows)), np.float32)
     for number, window in enumerate(windows):
-        eroded = ndimage.minimum_filter(lowest, window, mode="nearest")
-        heights[:, number] = points[:, 2] - ndimage.maximum_filter(eroded, window, mode="nearest")[rows, columns]
+        heights[:, number] = points[:, 2] + _eroded(-_eroded(lowest, window // 2), window // 2)[rows, columns]
     return heights
+
+
+@kernel
+def _eroded(raster: np.ndarray, reach: int) -> np.ndarray:
+    """The least value within `reach` along both axes. Importing SciPy's filter would add 0.25 s to every command."""
+    for _ in range(2):
+        least = raster.copy()
+        for row in range(len(raster)):
+            for other in range(max(row - reach, 0), min(row + reach + 1, len(raster))):
+                for column in range(raster.shape[1]):
+                    least[row, column] = min(least[row, column], raster[other, column])
+        raster = least.T.copy()
+    return raster
 
 
 @kernel

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from pb_jax.config import Settings, given
 from pb_jax.data import mapped
@@ -61,7 +60,9 @@ class Ballot:
             weight = self._sums[rows, -1:]
             means = self._sums[rows, :-1] / np.maximum(weight, 1e-20)
             seen, scores = (weight[:, 0] > 0) & np.isfinite(means[:, 0]), means[:, :-4].reshape(len(cells), -1, classes)
-            chances = softmax(scores[:, 0], axis=1) if self._logits else scores[:, 0]
+            chances = scores[:, 0]
+            if self._logits:
+                chances = np.exp(chances - np.logaddexp.reduce(chances, axis=1, keepdims=True))
             if complete and len(unseen := np.flatnonzero(~seen)):
                 own = scene.near_own(cells["point"][unseen], scene.grid) | (rows.start + unseen >= count - scene.strays)
                 if own.any():

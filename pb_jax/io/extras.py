@@ -13,5 +13,5 @@ def optional(module: str, extra: str, name: str) -> ModuleType:
     except ImportError as error:
         raise InputError(
             f"{name}: {extra.upper()} files need {module}, which cannot be imported ({error}); "
-            f"install it with: pip install 'pb-jax[{extra}]'"
+            f"in the pb-jax checkout, run: pip install '.[{extra}]'"
         ) from error

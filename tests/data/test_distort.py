@@ -4,7 +4,7 @@ from scipy import ndimage
 
 from pb_jax.config import AugmentSettings
 from pb_jax.data import distort
-from pb_jax.geometry.relief import heights_above_ground
+from pb_jax.geometry.relief import _eroded, heights_above_ground
 
 
 def block_on(slope):
@@ -21,6 +21,14 @@ def test_only_a_window_wider_than_the_roof_finds_the_ground_under_it(slope):
     inner = (np.abs(points[:, :2]) < 10).all(axis=1)
     assert np.abs(wide - 15 * roof)[inner].max() <= 6.5 * slope + 1e-6 and np.median(narrow[roof]) < 0.2
     assert np.abs(wide[inner & ~roof]).max() <= 0.6 * slope
+
+
+def test_erosion_equals_scipys():
+    raster = np.random.default_rng(0).random((9, 14), np.float32)
+    for window in (3, 9, 27):
+        np.testing.assert_array_equal(
+            _eroded(raster, window // 2), ndimage.minimum_filter(raster, window, mode="nearest")
+        )
 
 
 def test_rebuilding_lowers_and_folds_roofs_and_leaves_the_ground():

@@ -5,6 +5,7 @@ import pytest
 from pb_jax.data import stored_batches
 from pb_jax.data.augment import random_matrix
 from pb_jax.data.batch import pack, table_targets
+from pb_jax.data.calibrate import cut_shares
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import assemble, cut, fit
 from pb_jax.data.sampling import training_batch
@@ -110,3 +111,10 @@ def test_stored_batches_are_the_live_ones_even_after_an_interruption(tmp_path, m
     assert stored.mismatches(settings.updated({"model.width": 16}), [scene]) == []
     with pytest.raises(InputError, match=r"differ in crop\.radius"):
         stored_batches.write_batches(folder, [scene], settings.updated({"crop.radius": 5}), 7)
+
+
+def test_the_shares_that_are_cut_follow_the_limits(tmp_path):
+    scene, roomy = calibrated_village(tmp_path, batch__neighbors=(99, 8), crop__max_points=9999)
+    assert cut_shares(roomy, [scene]) == (0, 0)
+    crops, neighbourhoods = cut_shares(roomy.updated({"batch.neighbors": (2, 8), "crop.max_points": 50}), [scene])
+    assert crops == 1 and neighbourhoods > 0.8

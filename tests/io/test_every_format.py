@@ -65,7 +65,7 @@ def test_labelled_names(name, labelled):
 def test_a_missing_extra_is_named(make_file, random_columns, monkeypatch, name, module):
     path = make_file(name, random_columns(0, 3))
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=rf"pip install 'pb-jax\[{path.suffix[1:]}\]'"):
+    with pytest.raises(InputError, match=rf"pip install '\.\[{path.suffix[1:]}\]'"):
         file_source(path)
 
 
