@@ -1,6 +1,6 @@
 """Batches for the published networks, from real points where they are at hand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +21,7 @@ class Workload(NamedTuple):
     batch: Batch
 
 
-def rooms(s3dis_folder: Path | None) -> inputs.Data:
+def rooms(s3dis_folder: Path | None) -> Sequence[inputs.Item]:
     """The first real rooms in a folder, or else generated ones."""
     if s3dis_folder:
         return s3dis.sources(s3dis_folder, False)[:8]

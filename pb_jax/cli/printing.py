@@ -3,16 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pb_jax.evaluation.titles import BOUNDARY_TITLES
+
 if TYPE_CHECKING:
     from pb_jax.gradcheck.suite import GradientReport
 
-_BOUNDARY_TITLES = {
-    "miou_boundary": "mIoU@boundary",
-    "miou_inner": "mIoU@inner",
-    "b_iou": "B-IoU",
-    "head_precision": "boundary head, precision",
-    "head_recall": "boundary head, recall",
-    "head_f": "boundary head, F",
+_BOUNDARY_TITLES = BOUNDARY_TITLES | {
     "direction_error": "direction error, degrees",
     "direction_error_boundary": "  on boundary points",
 }

@@ -5,18 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pb_jax.data.classes import ClassTable
+from pb_jax.evaluation.titles import BOUNDARY_TITLES
 
 Rows = dict[str, list[float | None]]  # a title, and its value for each run
 
 _OVERALL = {"oa": "OA", "miou": "mIoU", "macc": "mAcc"}
-_BOUNDARY = {
-    "miou_boundary": "mIoU@boundary",
-    "miou_inner": "mIoU@inner",
-    "b_iou": "B-IoU",
-    "head_precision": "boundary head, precision",
-    "head_recall": "boundary head, recall",
-    "head_f": "boundary head, F",
-}
 _ANGLES = {"direction_error": "all points", "direction_error_boundary": "boundary points"}
 
 
@@ -49,7 +42,7 @@ def class_rows(cards: Sequence[Scorecard]) -> Rows:
 
 
 def boundary_rows(cards: Sequence[Scorecard]) -> Rows:
-    return _rows([card.scores.get("boundary", {}) for card in cards], _BOUNDARY)
+    return _rows([card.scores.get("boundary", {}) for card in cards], BOUNDARY_TITLES)
 
 
 def angle_rows(cards: Sequence[Scorecard]) -> Rows:
