@@ -147,7 +147,8 @@ def test_sigterm_cuts_a_validation_short_and_the_resumed_run_makes_up_for_it(tmp
         train(tmp_path, **options)
     folder, messages = RunFolder(tmp_path), capsys.readouterr().err
     assert folder.steps() == [STEPS] and not any("val_miou" in record for record in folder.metrics.records())
-    assert "'wire', so the model cannot learn it" in messages and "'building', so its IoU counts as zero" in messages
+    assert "'wire', so the model cannot learn it" in messages
+    assert "'building' or 'vegetation' or 'wire', so its IoU counts as zero" in messages
     train(tmp_path, **options)
     assert [record["val_miou"] for record in folder.metrics.records() if "val_miou" in record] == [25]
 

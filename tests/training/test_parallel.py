@@ -15,6 +15,13 @@ from tests.helpers import ROOT, TINY, sets, village
 from tests.training.parallel_probe import result
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_compile_in_each_process():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        yield
+
+
 def free_address():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))

@@ -33,6 +33,7 @@ def test_the_loss_falls(backbone, streams, retro):
     np.testing.assert_array_equal(np.array(history[-1][2:]) > 0, on)
 
 
+@pytest.mark.slow
 def test_offsets_learn_at_a_tenth_of_the_rate():
     settings = village_settings(model__backbone="kpconv_deform", model__streams="", optimizer__weight_decay=0)
     before = initial_state(settings)
