@@ -88,7 +88,7 @@ def _warn_of_unmatched(truth: np.ndarray, prediction: np.ndarray) -> None:
 
 
 def _whole(name: str, title: str, codes: np.ndarray) -> np.ndarray:
-    codes = np.where(np.isfinite(codes), codes, -1)
+    codes = np.where(np.isfinite(codes), codes.astype(np.float64), -1)
     if (codes != np.round(codes)).any():
         raise InputError(f"{name}: the field for {title.lower()} holds fractions, not class codes")
     return codes.astype(np.int64)
