@@ -1,4 +1,4 @@
-"""The `pb-jax` command: a thin layer over the Python API."""
+"""The `pb-jax` command. Each subcommand parses its options, calls one function of `pb_jax` and prints the result."""
 
 import atexit
 import gc
@@ -6,9 +6,33 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from pb_jax.cli import pictures as pictures  # adds its commands to the app
-from pb_jax.cli.commands import app
+import typer
+
+from pb_jax.cli import checking, labelling, pictures, scoring, training
 from pb_jax.errors import InputError
+
+app = typer.Typer(
+    help="Label every point of a 3D point cloud, with sharp object boundaries.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+# In the order of the help: the everyday job first, then the benchmarks' steps.
+for _command in (
+    training.demo,
+    checking.inspect,
+    training.train,
+    scoring.evaluate,
+    labelling.predict,
+    pictures.view,
+    pictures.report,
+    training.prepare,
+    scoring.pool,
+    labelling.submit,
+    checking.gradcheck,
+):
+    app.command()(_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -6,12 +6,11 @@ from typing import Annotated
 import typer
 
 import pb_jax
-from pb_jax.cli.commands import Columns, Threads, Votes, app, limit_cores
+from pb_jax.cli.options import Columns, Threads, Votes, limit_cores
 
 Out = Annotated[Path, typer.Option(help="The .html page or .png picture to write.")]
 
 
-@app.command()
 def view(
     cloud: Annotated[Path, typer.Argument(help="A cloud: raw, labelled, or written by `predict`.")],
     out: Out = Path("view.html"),
@@ -50,7 +49,6 @@ def view(
     )
 
 
-@app.command()
 def report(
     runs: Annotated[list[Path], typer.Argument(help="Folders that `train` wrote.")],
     out: Out = Path("report.html"),
