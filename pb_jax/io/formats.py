@@ -1,7 +1,7 @@
 """Which module handles which suffix. A module is imported on first use, since laspy alone takes a while.
 
 Each has `count_points` and `read`, which take an open file and keep its own units. Those in `COPIED` have `copy`
-(for LAS, in `las_copy`), and those in `WRITTEN` have `check_codes` and `write`.
+(for LAS, in `las_copy`), and those in `WRITTEN` have `check_codes`, `write` and `replaceable_fields`.
 """
 
 import importlib

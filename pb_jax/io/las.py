@@ -19,6 +19,7 @@ from pb_jax.io.streams import cut_off, read_at
 from pb_jax.io.summary import Column, Summary
 
 _LIBLAS_WKT = (b"liblas", 2112)
+EXTRA_TYPES = {np.dtype(np.uint8): 1, np.dtype(np.int32): 6, np.dtype(np.float32): 9}
 
 
 def count_points(stream: BinaryIO) -> int:
@@ -102,6 +103,20 @@ def _extra(offset: int, extra: ExtraBytesStruct, index: int, raw: np.ndarray) ->
     if extra.scale is not None:
         values = values * np.float64(extra.scale[index])
     return values if extra.offset is None else values + np.float64(extra.offset[index])
+
+
+def bare_floats(layout: Layout) -> dict[str, int]:
+    """The offset of each float32 extra without options, by name: what a prediction writes, unlike a scanner."""
+    return {
+        extra.name.decode(errors="replace"): offset
+        for offset, extra in layout.extras
+        if extra.data_type == EXTRA_TYPES[np.dtype(np.float32)] and not extra.options
+    }
+
+
+def replaceable_fields(stream: BinaryIO) -> set[str]:
+    """Those that an earlier prediction may have left."""
+    return set(bare_floats(read_layout(stream)))
 
 
 def is_laz(target: Path) -> bool:

@@ -11,7 +11,7 @@ from laspy.vlrs.known import ExtraBytesStruct
 
 from pb_jax.errors import InputError
 from pb_jax.io.cloud import LABEL
-from pb_jax.io.las import column, field_decoders, raw_points, standard_part
+from pb_jax.io.las import EXTRA_TYPES, bare_floats, column, field_decoders, raw_points, standard_part
 from pb_jax.io.las_layout import (
     COMPRESSED,
     EXTRA_BYTES,
@@ -29,7 +29,6 @@ from pb_jax.io.prediction import Prediction
 from pb_jax.io.streams import copy_bytes, read_at
 
 _WITH_8_BIT_CLASSES = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}
-_EXTRA_TYPES = {np.dtype(np.uint8): 1, np.dtype(np.int32): 6, np.dtype(np.float32): 9}
 _SCAN_ANGLE_STEP = 0.006  # degrees
 
 
@@ -130,12 +129,7 @@ def _place(
     layout: Layout, prediction: Prediction
 ) -> tuple[dict[str, str], dict[str, tuple[int, np.dtype]], list[ExtraBytesStruct]]:
     """The extras' names, each written field's offset in the old point and type, and descriptors for new bytes."""
-    # A bare float32 is what an earlier prediction left. Scanners write a `confidence` of their own, too.
-    earlier = {
-        extra.name.decode(errors="replace"): offset
-        for offset, extra in layout.extras
-        if extra.data_type == _EXTRA_TYPES[np.dtype(np.float32)] and not extra.options
-    }
+    earlier = bare_floats(layout)
     places = prediction.places(field_decoders(layout).keys() - earlier.keys())
     types: dict[str, np.dtype] = {} if prediction.field == LABEL else {prediction.field: prediction.code_type}
     types |= dict.fromkeys(places.values(), np.dtype(np.float32))
@@ -143,7 +137,7 @@ def _place(
     for name, dtype in types.items():
         slots[name] = earlier.get(name, end), dtype
         if name not in earlier:
-            added.append(_descriptor(name, _EXTRA_TYPES[dtype]))
+            added.append(_descriptor(name, EXTRA_TYPES[dtype]))
             end += dtype.itemsize
     # Descriptors count from the first extra byte, so undescribed bytes need some. In pieces of seven,
     # because laspy reads a length of eight or more as flags.

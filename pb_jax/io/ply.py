@@ -68,11 +68,16 @@ def _stored(name: str) -> str:
     return name if name in _WELL_KNOWN else f"scalar_{name}"
 
 
+def replaceable_fields(stream: BinaryIO) -> set[str]:
+    """Those that an earlier prediction may have left."""
+    properties = read_header(stream).properties
+    return {name for name, each in properties.items() if (each.name, each.dtype) == (_stored(name), "f4")}
+
+
 def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
     """The file in its own encoding, with the prediction in place of or after the vertex properties."""
     header = read_header(stream)
-    foreign = [name for name, each in header.properties.items() if (each.name, each.dtype) != (_stored(name), "f4")]
-    places = prediction.places(foreign)
+    places = prediction.places(header.properties.keys() - replaceable_fields(stream))
     types = header.types | {prediction.field: label_type(header.types.get(prediction.field), prediction.codes)}
     types |= dict.fromkeys(places.values(), np.dtype(np.float32))
     out.write(_changed_header(header, types))

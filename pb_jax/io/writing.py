@@ -98,7 +98,8 @@ def write_labelled(
     prediction = Prediction(fields_of, extras, codes, field or LABEL, keep_codes)
     with open_input(source) as stream, _output(target) as out:
         if format_of(source) != format_of(target):
-            _convert(stored_source(source, columns), out, target, prediction)
+            earlier = module_of(source).replaceable_fields(stream) if format_of(source) in WRITTEN else set()
+            _convert(stored_source(source, columns), earlier, out, target, prediction)
         elif format_of(source) == "las":
             from pb_jax.io import las, las_copy
 
@@ -107,9 +108,9 @@ def write_labelled(
             module_of(source).copy(stream, out, prediction, **options(source, columns))
 
 
-def _convert(source: Source, out: BinaryIO, target: Path, prediction: Prediction) -> None:
+def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path, prediction: Prediction) -> None:
     summary = summarise(source.chunks())
-    places = prediction.places([name for name, column in summary.columns.items() if column.dtype != np.float32])
+    places = prediction.places(summary.columns.keys() - replaceable)
     codes = prediction.written_codes
     columns = summary.columns | {prediction.field: Column(np.dtype(np.int32), (min(codes), max(codes)))}
     columns |= dict.fromkeys(places.values(), Column(np.dtype(np.float32)))

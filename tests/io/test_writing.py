@@ -97,3 +97,16 @@ def test_a_failure_halfway_keeps_the_earlier_output(make_las, tmp_path, small_ch
         write_labelled(source, target, lambda rows: {"label": late if rows.start else [2] * 7}, [2])
     assert target.read_bytes() == b"earlier"
     assert set(tmp_path.iterdir()) == {source, target}
+
+
+def test_a_conversion_replaces_only_an_earlier_prediction(tmp_path, predict):
+    own = COUNTS.astype(np.float32) / 4
+    meshio.write(tmp_path / "scan.ply", meshio.Mesh(XYZ, [], {"confidence": own}))
+    np.savez(tmp_path / "scan.npz", xyz=XYZ, confidence=own)
+    for source in (tmp_path / "scan.ply", tmp_path / "scan.npz"):
+        fields = predict(source, tmp_path / "a.laz")
+        after = read_cloud(tmp_path / "a.laz").fields
+        assert_array_equal([after["confidence"], after["predicted_confidence"]], [own, fields["confidence"]])
+    for source, target, codes in (("a.laz", "b.ply", (1, 2)), ("b.ply", "c.las", (1, 2, 3, 4))):
+        fields = predict(tmp_path / source, tmp_path / target, codes, extras=["boundary"])
+        assert_array_equal(read_cloud(tmp_path / target).fields["boundary"], fields["boundary"])
