@@ -23,7 +23,7 @@ from pb_jax.io.columns import (
     usual_names,
 )
 from pb_jax.io.fields import AXES
-from pb_jax.io.prediction import Prediction
+from pb_jax.io.prediction import Prediction, field_taken
 from pb_jax.io.records import cloud_of, label_type, packed, split_vectors
 from pb_jax.io.streams import size_of
 
@@ -154,6 +154,8 @@ def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction, columns: Seque
     stored = list(types)
     places = prediction.places([*named, *stored])
     label = stored[named[prediction.field]] if prediction.field in named else prediction.field
+    if label in types and (prediction.field not in named or math.prod(types[label].shape) != 1):
+        raise field_taken(stream.name, label)
     types |= {label: label_type(types.get(label), prediction.codes), **dict.fromkeys(places.values(), np.dtype("f4"))}
     dtype, parts = np.dtype(list(types.items())), list(spans(array.shape[0], array.row_bytes))
     write_header(out, array.shape[:1], dtype)

@@ -18,7 +18,7 @@ from pb_jax.io.cloud import COLOUR, PointCloud, spans
 from pb_jax.io.columns import MOST_COLUMNS, NotACloud
 from pb_jax.io.fields import AXES, NORMAL, canonical, canonical_names, require_one_label
 from pb_jax.io.npy import Array, is_numeric, is_table, named_columns, open_array, table_columns, write_header
-from pb_jax.io.prediction import Prediction
+from pb_jax.io.prediction import Prediction, field_taken
 from pb_jax.io.records import cloud_of, label_type
 from pb_jax.io.streams import cut_off, size_of
 
@@ -111,9 +111,10 @@ def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction, columns: Seque
         keys = [entry.filename.removesuffix(".npy") for entry in entries]
         places = prediction.places([*keys, *(name for each in contents.columns.values() for name in each)])
         members = {name: f"{name}.npy" for name in [prediction.field, *places.values()]}
-        for member, held in contents.columns.items():
-            if list(held) == [prediction.field]:
-                members[prediction.field] = member
+        if own := [member for member, held in contents.columns.items() if list(held) == [prediction.field]]:
+            members[prediction.field] = own[-1]
+        elif prediction.field in keys:
+            raise field_taken(stream.name, prediction.field)
         old = contents.arrays.get(members[prediction.field])
         types: dict[str, np.dtype] = dict.fromkeys(members, np.dtype(np.float32))
         types[prediction.field] = label_type(old.dtype if old else None, prediction.codes)

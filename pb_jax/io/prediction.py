@@ -5,9 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pb_jax.errors import InputError
 from pb_jax.io.cloud import LABEL
 
 FieldsOf = Callable[[slice], Mapping[str, np.ndarray]]
+
+
+def field_taken(name: str, field: str) -> InputError:
+    return InputError(f"{name}: {field!r} holds other data than a class a point; choose another name with --field")
 
 
 @dataclass(frozen=True)

@@ -65,3 +65,24 @@ def test_a_header_that_claims_too_many_points(tmp_path, refused):
     np.save(path := tmp_path / "in.npy", XYZ)
     path.write_bytes(path.read_bytes().replace(b"(20, 3), }          ", b"(200000000000, 3), }"))
     refused(path, r"promises an array of shape \[200000000000, 3\]")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "field"),
+    [
+        ({"xyz": XYZ, "origin": XYZ[0]}, "origin"),
+        ({"xyz": XYZ, "label": np.c_[LABELS, LABELS]}, None),
+        (np.zeros(20, [("x", "f4"), ("y", "f4"), ("z", "f4"), ("label", "U8")]), None),
+        (np.zeros(20, [("x", "f4"), ("y", "f4"), ("z", "f4"), ("label", "u1", 2)]), None),
+    ],
+)
+def test_the_class_never_replaces_other_data_of_its_name(tmp_path, predict, arrays, field):
+    if isinstance(arrays, dict):
+        np.savez(path := tmp_path / "in.npz", **arrays)
+    else:
+        np.save(path := tmp_path / "in.npy", arrays)
+    with pytest.raises(InputError, match=rf"in\.np.: '{field or 'label'}' holds.*--field"):
+        predict(path, target := path.with_stem("out"), field=field)
+    assert not target.exists()
+    fields = predict(path, target, field="guess")
+    assert_array_equal(np.load(target)["guess"], fields["label"])
