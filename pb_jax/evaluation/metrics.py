@@ -23,10 +23,15 @@ def ratio(part: Array, whole: Array) -> Array:
     return xp.where(whole > 0, part / xp.where(whole > 0, whole, 1), xp.nan)
 
 
+def _signed(labels: Array) -> Array:
+    """Files mostly hold unsigned labels, among which -1 would wrap around."""
+    return labels.astype(np.int32)
+
+
 def confusion_matrix(truth: Array, predicted: Array, classes: int) -> Array:
     """Counts [true class, predicted class]."""
     xp, bins = truth.__array_namespace__(), classes * classes
-    pairs = xp.astype(truth, xp.int32) * classes + predicted
+    pairs = _signed(truth) * classes + _signed(predicted)
     pairs = xp.where((truth >= 0) & (predicted >= 0), pairs, bins).ravel()
     counts = np.bincount(pairs, minlength=bins + 1) if xp is np else xp.bincount(pairs, length=bins + 1)
     return counts[:bins].reshape(classes, classes)
@@ -49,7 +54,7 @@ def class_scores(confusion: Array, score_absent: bool = False) -> ClassScores:
 def near_other_label(own: Array, labels: Array, table: Array) -> Array:
     """Whether each point, labelled `own` [N], has a neighbour in `table` [N, K] with another of `labels` [M]."""
     xp = labels.__array_namespace__()
-    around = xp.where(table < len(labels), labels[xp.minimum(table, len(labels) - 1)], -1)
+    around = xp.where(table < len(labels), _signed(labels[xp.minimum(table, len(labels) - 1)]), -1)
     return (own >= 0) & ((around >= 0) & (around != own[:, None])).any(axis=1)
 
 
@@ -57,7 +62,7 @@ def boundary_counts(truth: Array, predicted: Array, near_true: Array, near_predi
     """Confusion matrices [2, 2, classes, classes], split by nearness to a true and to a predicted boundary."""
     xp = truth.__array_namespace__()
     parts = [
-        confusion_matrix(xp.where((near_true == a) & (near_predicted == b), truth, -1), predicted, classes)
+        confusion_matrix(xp.where((near_true == a) & (near_predicted == b), _signed(truth), -1), predicted, classes)
         for a in (False, True)
         for b in (False, True)
     ]

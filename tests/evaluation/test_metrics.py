@@ -26,6 +26,13 @@ def test_the_worked_example_in_numpy_and_under_jit_and_vmap():
     assert np.argwhere(near_boundaries(LINE, [TRUTH, PREDICTED], 0.1)).tolist() == [[0, 4], [0, 5], [1, 5], [1, 6]]
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint64])
+def test_unsigned_labels_score_like_signed_ones(dtype):
+    truth, predicted = TRUTH.astype(dtype), PREDICTED.astype(dtype)
+    for function in (scores, jax.jit(scores)):
+        np.testing.assert_allclose(function(truth, predicted), scores(TRUTH, PREDICTED), rtol=1e-6)
+
+
 def test_nearness_has_no_neighbour_cap_and_skips_ignored_points():
     rng = np.random.default_rng(0)
     points = rng.random((900, 3))
