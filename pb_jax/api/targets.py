@@ -22,13 +22,14 @@ def targets_of(named: Sequence[Path], out: Path, columns: Sequence[str] | None =
             raise InputError(f"{out}: names a file, but there are {len(paths)} clouds to label; name a folder")
         targets = {paths[0]: out}
     else:  # subfolders are kept, so that files of the same name stay apart
-        folders = {path: os.path.abspath(path.parent) for path in paths}  # noqa: PTH100 - links keep their names
-        common = os.path.commonpath(list(folders.values()))
-        targets = {
-            path: out / Path(folder).relative_to(common) / labelled_name(path) for path, folder in folders.items()
-        }
+        common = os.path.commonpath([_folder_of(path) for path in named])
+        targets = {path: out / _folder_of(path).relative_to(common) / labelled_name(path) for path in paths}
     _check_apart(targets)
     return targets
+
+
+def _folder_of(path: Path) -> Path:
+    return Path(os.path.abspath(path if path.is_dir() else path.parent))  # noqa: PTH100 - links keep their names
 
 
 def _without_results(paths: list[Path], named: Sequence[Path], out: Path) -> list[Path]:
