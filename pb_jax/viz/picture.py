@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pb_jax.errors import InputError
-from pb_jax.io import atomic_path
+from pb_jax.io.atomic import NoRoom, atomic_path
 
 
 @dataclass(frozen=True)
@@ -46,5 +46,7 @@ def save(picture: Picture, out: Path) -> None:
     try:
         with atomic_path(out) as scratch:
             scratch.write_bytes(picture.content)
+    except NoRoom:  # which names the file and the cause already
+        raise
     except OSError as error:
         raise InputError(f"{out}: cannot be written ({error.strerror}: {error.filename})") from error

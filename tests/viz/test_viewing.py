@@ -1,10 +1,12 @@
 """What `view` makes of each thing that a user may have."""
 
 import base64
+import errno
 import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,6 +84,15 @@ def test_bad_input_is_named_and_nothing_is_written(labelled, tmp_path):
         with pytest.raises(InputError, match=cause):
             pb_jax.view(path, **{"out": tmp_path / "out.html"} | options)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_full_disk_is_named(labelled, tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.raises(InputError, match=r"out\.html: cannot be written: No space left"):
+        pb_jax.view(labelled, tmp_path / "out.html")
 
 
 def test_the_command_needs_no_jax_without_a_run(stored, tmp_path):
