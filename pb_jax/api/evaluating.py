@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pb_jax.api import inputs
@@ -13,6 +14,15 @@ from pb_jax.errors import InputError
 from pb_jax.evaluation import tally
 from pb_jax.inference.voting import CellPrediction
 from pb_jax.runs import Run
+
+_POOLED_PARTS = {
+    "iou": (),
+    "confusion": (),
+    "score_absent": (),
+    "counts": ("near",),
+    "boundary": ("radius",),
+    "protocol": ("split", "votes", "step", "seed"),
+}
 
 
 def predicted_scenes(run: Run, scenes: Sequence[Scene], votes: int) -> Iterator[tuple[Scene, CellPrediction]]:
@@ -62,6 +72,14 @@ def evaluate(run: Run | PathLike, data: Data, *, votes: int = 1, columns: Column
     return tally.report(counts, classes.names, radius, score_absent) | extra
 
 
+def check_result(name: str, result: Any) -> None:
+    """Refuses what lacks a part that `pool` reads."""
+    with suppress(TypeError):
+        if all(part in result and all(key in result[part] for key in keys) for part, keys in _POOLED_PARTS.items()):
+            return
+    raise InputError(f"{name}: not a result of pb-jax evaluate")
+
+
 def pool(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """One result from those of `evaluate` on separate splits, by summing counts: S3DIS's 6-fold protocol."""
 
@@ -69,6 +87,10 @@ def pool(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         rules = result["boundary"]["radius"], result["protocol"]["votes"], result["score_absent"]
         return list(result["iou"]), list(result["counts"]), rules
 
+    if not results:
+        raise InputError("no results were given")
+    for number, result in enumerate(results, 1):
+        check_result(f"result {number}", result)
     first, splits = results[0], [name for result in results for name in result["protocol"]["split"]]
     if any(kind(result) != kind(first) for result in results):
         raise InputError(

@@ -8,15 +8,7 @@ import typer
 
 import pb_jax
 from pb_jax.cli import printing
-from pb_jax.cli.options import (
-    AsJson,
-    Columns,
-    Data,
-    RunPath,
-    Threads,
-    Votes,
-    limit_cores,
-)
+from pb_jax.cli.options import AsJson, Columns, Data, RunPath, Threads, Votes, limit_cores
 from pb_jax.errors import InputError
 
 ResultFile = Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")]
@@ -44,14 +36,18 @@ def pool(
 ) -> None:
     """Score several folds as one, as S3DIS's 6-fold protocol does."""
     _check_result_file(out)
-    loaded = []
-    for path in results:
-        try:
-            loaded.append(json.loads(path.read_bytes()))
-            loaded[-1]["protocol"]["split"]
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{path}: not a result of pb-jax evaluate") from error
-    _show_scores(pb_jax.pool(loaded), as_json, out)
+    _show_scores(pb_jax.pool([_read_result(path) for path in results]), as_json, out)
+
+
+def _read_result(path: Path) -> dict[str, Any]:
+    from pb_jax.api.evaluating import check_result
+
+    try:
+        result = json.loads(path.read_bytes())
+    except ValueError:
+        result = {}
+    check_result(str(path), result)
+    return result
 
 
 def _check_result_file(out: Path | None) -> None:
@@ -62,6 +58,6 @@ def _check_result_file(out: Path | None) -> None:
 def _show_scores(scores: dict[str, Any], as_json: bool, out: Path | None) -> None:
     from pb_jax.data.store import write_json
 
+    print(json.dumps(scores) if as_json else printing.scores(scores))  # first: scoring may have taken hours
     if out:
         write_json(out, scores)
-    print(json.dumps(scores) if as_json else printing.scores(scores))
