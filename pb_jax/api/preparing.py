@@ -55,6 +55,13 @@ def prepare(
         settings = settings.filled({"data.classes": named, "data.holdout": DATASETS[dataset].HOLDOUT})
         if getattr(DATASETS[dataset], "SCORE_ABSENT", False) and "data.score_absent" not in (overrides or {}):
             settings = settings.updated({"data.score_absent": True})
+        if all(one.group == UNLABELLED_GROUP for one in sources) and not (
+            settings.data.grid and settings.data.features
+        ):
+            raise InputError(
+                f"{', '.join(map(str, roots))}: holds no labelled clouds to choose data.grid and data.features by; "
+                "give those of the run, with --config or --set"
+            )
     settings = inputs.derived_from_clouds(settings, [one for one in sources if one.group != UNLABELLED_GROUP])
 
     # Normals always, so that one folder serves runs with and without them.

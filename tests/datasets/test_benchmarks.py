@@ -95,3 +95,10 @@ def test_what_cannot_be_submitted_is_refused(tmp_path, prepare):
     assert not list(tmp_path.glob("test.*"))
     with pytest.raises(InputError, match="00/000000 is in more than one"):
         pb_jax.prepare([tmp_path / "download"] * 2, tmp_path / "twice", dataset="semantickitti")
+
+
+def test_test_scans_alone_need_settings_that_they_cannot_give(tmp_path):
+    write_semantickitti(tmp_path / "download", ("11",))
+    with pytest.raises(InputError, match=r"download: holds no labelled clouds.*--config"):
+        pb_jax.prepare(tmp_path / "download", tmp_path / "out", dataset="semantickitti")
+    pb_jax.prepare(tmp_path / "download", tmp_path / "out", dataset="semantickitti", overrides=SCANS)
