@@ -8,15 +8,7 @@ import typer
 
 import pb_jax
 from pb_jax.cli import printing
-from pb_jax.cli.options import (
-    AsJson,
-    Changes,
-    Columns,
-    Config,
-    Threads,
-    limit_cores,
-    parsed_changes,
-)
+from pb_jax.cli.options import AsJson, Changes, Columns, Config, Threads, limit_cores, parsed_changes
 
 
 def inspect(
