@@ -1,0 +1,104 @@
+"""Every command in the manual and at the top of a config is one that its program accepts."""
+
+import configparser
+import re
+
+import pytest
+import typer
+
+from pb_jax import InputError
+from pb_jax.api.inputs import requested_settings
+from pb_jax.cli import app
+from pb_jax.config import parse_assignments
+from pb_jax.datasets import DATASETS
+from tests.docs import manual
+from tests.docs.parsing import options_of, parse
+from tests.helpers import BACKBONES, ROOT
+
+IN_CONFIGS = [
+    manual.Code(f"configs/{path.name}", "sh", line)
+    for path in sorted(ROOT.glob("configs/*.py"))
+    for line in re.findall(r"^(?:pb-jax|python) .*", path.read_text(encoding="utf-8"), re.MULTILINE)
+]
+SUBCOMMANDS = typer.main.get_command(app).commands
+
+
+def of(program):
+    return [one for one in manual.commands() + IN_CONFIGS if one.words[0] == program]
+
+
+@pytest.fixture(autouse=True)
+def placeholders(tmp_path, monkeypatch):
+    """The folders that a script's parser looks for."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("CHECKOUT", "FOLDER"):
+        (tmp_path / name).mkdir()
+
+
+def check_values(values):
+    """What a parser takes as any text. Capitals stand for the reader's own value."""
+    config = values.get("config")
+    config = None if config is None or str(config).isupper() else ROOT / config
+    changes = parse_assignments(change for change in values.get("changes") or () if change != "KEY=VALUE")
+    assert requested_settings(config, values.get("classes"), changes)
+    assert values.get("backbone") in (None, "NAME", *BACKBONES) and values.get("dataset") in (None, *DATASETS)
+
+
+def test_no_block_and_no_program_is_of_a_kind_that_goes_unchecked():
+    assert {one.language for one in manual.code()} == {"inline", "sh", "python", "text"}
+    assert {one.words[0] for one in manual.commands()} == {"pb-jax", "python", "make", "pip", "pytest", "tensorboard"}
+    assert set(manual.SUBCOMMANDS.split("|")) == set(SUBCOMMANDS)
+
+
+@pytest.mark.parametrize("line", of("pb-jax"), ids=str)
+def test_a_command_is_accepted(line):
+    check_values(parse(line.words, whole=line.language == "sh").values)
+
+
+@pytest.mark.parametrize("line", of("python"), ids=str)
+def test_a_script_exists_and_accepts_its_arguments(line):
+    _, script, *arguments = line.words
+    if script == "-m":
+        script = arguments.pop(0).replace(".", "/") + ".py"
+    assert (ROOT / script).is_file()
+    if arguments:
+        check_values(parse(["python", script, *arguments]).values)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "pb-jax label run tile.laz",
+        "pb-jax train tiles",
+        "pb-jax train tiles --out run --epochs 2",
+        "pb-jax train tiles --out run --steps many",
+        "pb-jax train tiles --out run --set model.breadth=2",
+        "pb-jax train tiles --out run --set model.width=-1",
+        "pb-jax train tiles --out run --class ground",
+        "python data_prep/s3dis.py DOWNLOAD --out prepared --config configs/gone.py",
+        "python benchmarks/survey.py scale RUN IGN --shuffle",
+    ],
+)
+def test_a_stale_command_would_be_noticed(text):
+    with pytest.raises((AssertionError, InputError)):
+        check_values(parse(text.split()).values)
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_an_option_named_alone_belongs_to_the_command_or_to_a_script_of_its_page(page):
+    spans = [span for span in manual.code("inline", [page]) if span.text.startswith("--")]
+    named = {word for span in spans for word in span.words if word.startswith("--")}
+    named -= {"--help"}.union(*map(options_of, SUBCOMMANDS.values()))
+    for line in of("python"):
+        if named and line.page == page and len(line.words) > 2 and line.words[1] != "-m":
+            named -= parse(line.words).options
+    assert not named
+
+
+def test_make_targets_extras_and_test_folders_exist():
+    targets = re.findall(r"^([\w-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert {target for line in of("make") for target in line.words[1:]} <= set(targets)
+    (setup := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    extras = [names for one in manual.code() for names in re.findall(r"[\"']\.\[(.+?)\]", one.text)]
+    assert extras and set(",".join(extras).split(",")) <= set(setup["options.extras_require"])
+    assert all((ROOT / line.words[-1]).exists() for line in of("pytest"))

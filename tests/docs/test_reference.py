@@ -1,0 +1,59 @@
+"""The settings, functions and configs that the manual names are those that exist."""
+
+import inspect
+import pkgutil
+import re
+
+import pytest
+
+import pb_jax
+from pb_jax.config import Settings, from_config, parse_assignments
+from tests.docs import manual
+from tests.helpers import ROOT
+
+
+def spans(pattern, pages=manual.PAGES):
+    return [match for span in manual.code("inline", pages) if (match := re.fullmatch(pattern, span.text))]
+
+
+def test_every_setting_is_documented():
+    assert {match[0] for match in spans(r"[a-z]+\.\w+", ["docs/settings.md"])} == set(Settings().flat())
+
+
+def test_every_setting_that_a_page_names_exists_and_takes_its_value():
+    setting = rf"(?:{'|'.join(Settings.model_fields)})\.\w+"
+    assert {match[0] for match in spans(setting)} <= set(Settings().flat())
+    lines = [span.words for span in manual.code("inline") if re.match(f"(--set )?{setting}=", span.text)]
+    assert lines and all(Settings().updated(parse_assignments(w for w in words if w != "--set")) for words in lines)
+
+
+def test_every_export_is_documented():
+    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in pb_jax.__all__ if not (getattr(pb_jax, name) and name in page)] == []
+
+
+def test_every_dotted_name_can_be_imported():
+    names = {match[1] for match in spans(r"(pb_jax(?:\.\w+)+)(\(.*\))?")}
+    assert names and all(map(pkgutil.resolve_name, names))
+
+
+@pytest.mark.parametrize("call", spans(r"(\w+)\(([\w=, ]*)\)", ["docs/api.md"]), ids=lambda call: call[1])
+def test_a_listed_signature_is_the_real_one(call):
+    listed = re.findall(r"(\w+)(=?)", call[2])
+    real = inspect.signature(getattr(pb_jax, call[1]))
+    positional = [name for name, keyword in listed if not keyword]
+    assert positional == list(real.parameters)[: len(positional)]
+    assert real.bind(*positional, **{name: None for name, keyword in listed if keyword})
+
+
+def test_every_documented_row_is_a_distinct_valid_config(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from paper_rows import config, documented_rows
+
+    assert len({from_config(pb_jax.load_config(config(name))).updated(row) for name, row in documented_rows()}) == 16
+
+
+def test_the_pages_on_reproducing_name_every_config_and_no_other():
+    pages = ["docs/reproducing.md", "docs/reproducing-retro-fpn.md"]
+    named = {match[0] for match in spans(r"(s3dis|sensaturban|scannet|semantickitti)_\w+", pages)}
+    assert named == {path.stem for path in ROOT.glob("configs/*.py")}

@@ -1,0 +1,217 @@
+"""Runs the user's commands and every Python block as written, on tiny files with the names that the manual uses."""
+
+import ast
+import contextlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import pb_jax
+from pb_jax import PointCloud, read_cloud
+from pb_jax.cli import main
+from pb_jax.training import loop
+from pb_jax.training.losses import Losses
+from tests.docs import manual
+from tests.docs.parsing import parse
+from tests.helpers import TINY, village
+
+PAGES = ["README.md"] + [
+    f"docs/{name}.md" for name in ("your-data", "surveys", "training", "pictures", "api", "settings", "stored-data")
+]
+# Inline code without data, such as `pb-jax view` or `pb-jax demo --real`, only names a command or an option.
+COMMANDS = {
+    tuple(line.words[1:]): line
+    for line in manual.commands(PAGES)
+    if line.language == "sh" or re.match(r"pb-jax \w+ \w", line.text)
+    if line.words[0] == "pb-jax"
+}
+FIRST_TRAINING = next(words for words in COMMANDS if words[0] == "train")
+STEPS, POINTS, SIDE = 3, 1500, 15.0
+SNIPPETS = []
+
+
+def tile(seed, rare, east=0.0):
+    """A village in which each of the `rare` codes has 20 points."""
+    cloud = village(seed, POINTS, SIDE)
+    cloud.fields["label"][: 20 * len(rare)] = np.repeat(rare, 20)
+    return PointCloud(cloud.xyz + np.array([east, 0, 0]), cloud.fields)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory, quick_compile):
+    """The reader's files and runs. While it lives, every training is of a tiny network and a few steps."""
+    home, train = tmp_path_factory.mktemp("manual"), pb_jax.train
+
+    def short(*arguments, overrides=None, **options):
+        network = {} if options.get("init_from") else TINY
+        changes = network | {"train.steps": STEPS, "train.validations": 1} | (overrides or {})
+        return train(*arguments, overrides=changes, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pb_jax, "train", short)
+        with contextlib.chdir(home):
+            for seed, name in enumerate(["tiles/train/a.laz", "tiles/val/b.laz", "tile.laz", "DATA/c.laz"]):
+                pb_jax.write_cloud(name, tile(seed, [1, 64]))
+            pb_jax.write_cloud("my_tiles/d.laz", tile(4, [1, 14]))
+            pb_jax.write_cloud("survey/west.laz", tile(5, [7, 18]))
+            pb_jax.write_cloud("survey/more/east.laz", tile(6, [7, 18], east=SIDE))
+            Path("scan.txt").write_text("1 0.5 1.5 2.5 2\n2 3.5 4.5 5.5 6\n")
+            with pytest.raises(SystemExit, match=r"^0$"):
+                main(list(FIRST_TRAINING))
+            for name in ("runs/aerial", "runs/guided", "runs/baseline", "RUN"):
+                shutil.copytree("runs/mine", name)
+        # A run with other classes would compile a step of its own. It does all else, but its weights stand still.
+        patch.setattr(loop, "train_step", lambda state, *_: (state, Losses(*np.zeros(len(Losses._fields)))))
+        yield home
+
+
+@pytest.fixture
+def folder(home, tmp_path, monkeypatch):
+    """Works in a copy of `home`."""
+    monkeypatch.chdir(shutil.copytree(home, tmp_path / "home"))
+
+
+def layers(page):
+    (text,) = re.findall(r'type="application/json">(.*?)</script>', page.decode())
+    return {layer["title"] for layer in json.loads(text)["layers"]}
+
+
+def check_train(output, out, classes, val, init_from, **_):
+    run = pb_jax.load(out)
+    assert run.step == STEPS and run.settings.data.classes == tuple(classes)
+    assert run.settings.model.width == TINY["model.width"]
+    assert ("val_miou" in Path(out, "metrics.jsonl").read_text()) == bool(val)
+    if init_from:
+        assert json.loads(Path(out, "run.json").read_text())["origin"]["given"] == str(init_from)
+
+
+def check_evaluate(output, run, **_):
+    logged = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[-1])
+    assert "mIoU" in output and f"{logged['val_miou']:.1f}" in output
+    assert all(name in output for name in pb_jax.load(run).classes.names)
+
+
+def check_predict(output, run, data, out, keep_codes, **_):
+    (source,), kept = map(Path, data), [int(code) for code in re.findall(r"\d+", keep_codes or "")]
+    written = {codes[0] for codes in pb_jax.load(run).classes.codes}
+    for path in list(source.rglob("*.laz")) or [source]:
+        before, after = read_cloud(path), read_cloud(Path(out) / path.relative_to(source))
+        np.testing.assert_array_equal(before.xyz, after.xyz)
+        keep = np.isin(before.fields["label"], kept)
+        assert keep.any() == bool(kept) and set(after.fields["label"][~keep]) <= written
+        np.testing.assert_array_equal(before.fields["label"][keep], after.fields["label"][keep])
+
+
+def check_inspect(output, path, **_):
+    of_run = Path(path, "run.json").exists()
+    assert all(word in output for word in (["parameters", "kpconv"] if of_run else ["intensity", "spacing", "grid"]))
+
+
+def check_prepare(output, out, batches, **_):
+    assert pb_jax.inspect(out)["points"] == POINTS
+    assert Path(out, "batches/batches.json").exists() == bool(batches)
+
+
+def check_view(output, out, run, truth, field, **_):
+    expected = {"Truth", "Prediction", "Errors"} if run or truth or field else {"Classes"}
+    of_model = {"Confidence", "Boundary", "Direction"} if run else set()
+    assert layers(Path(out).read_bytes()) == {"Height"} | expected | of_model
+
+
+def check_report(output, runs, out, **_):
+    page = Path(out).read_text(encoding="utf-8")
+    assert all(Path(run).name in page for run in runs) and "raw points of" in page
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=lambda words: str(COMMANDS[words]))
+def test_a_command_does_what_its_page_says(words, folder, command):
+    check, values = globals()[f"check_{words[0]}"], parse(["pb-jax", *words]).values
+    if str(values.get("cloud")) == "labelled.laz":
+        pb_jax.predict_files("runs/mine", "tile.laz", "labelled.laz", field=values["field"])
+    status, output, messages = command(*words)
+    assert status == 0, messages
+    assert ("This run finished" in messages) == (words == FIRST_TRAINING)
+    check(output, **values)
+
+
+def snippet(page, marker, language="python"):
+    """Gives a test, as `code`, the snippet of `page` that holds `marker`."""
+    found = [one for one in manual.code(language, [f"docs/{page}"]) if marker in one.text]
+    SNIPPETS.extend(found)
+    return pytest.mark.parametrize("code", [one.text for one in found] or [None], ids=lambda _: page)
+
+
+def execute(code, **names):
+    """The names that `code` leaves. Under "shown" is the value of each line that is an expression."""
+    names |= {"__name__": __name__, "shown": []}
+    for statement in ast.parse(code).body:
+        if isinstance(statement, ast.Expr):
+            names["shown"].append(eval(ast.unparse(statement), names))
+        else:
+            exec(ast.unparse(statement), names)
+    return names
+
+
+def test_every_python_block_has_a_test():
+    assert [str(block) for block in manual.code("python") if block not in SNIPPETS] == []
+
+
+@snippet("api.md", "pb_jax.train(")
+def test_training_scoring_and_predicting(code, folder, capsys):
+    shutil.rmtree("runs/mine")
+    names = execute(code)
+    assert names["run"].step == STEPS and 0 <= float(capsys.readouterr().out) <= 100
+    assert set(names["labels"]) <= {2, 6} and names["direction"].shape == (POINTS, 3)
+    assert names["labels"].shape == names["confidence"].shape == names["boundary"].shape == (POINTS,)
+
+
+@snippet("api.md", "class Mine")
+def test_the_foreign_encoder_has_the_right_gradients(code, quick_compile):
+    assert len([line for line in code.splitlines() if line]) <= 30
+    with jax.numpy_rank_promotion("allow"):
+        names = execute(code)
+        assert all(np.abs(leaf).sum() > 0 for leaf in jax.tree.leaves(names["gradients"]))
+        names["batch"] = names["batch"]._replace(features=names["points"].astype(np.float64))
+        assert all(check.passed for check in pb_jax.check_gradients(names["loss"], names["variables"]["params"]))
+
+
+@snippet("surveys.md", "pb_jax.predict_files(", "inline")
+def test_labelling_a_survey(code, folder):
+    (written,) = execute(code, pb_jax=pb_jax, run=pb_jax.load("runs/mine"))["shown"]
+    assert len(written) == 2
+    check_predict("", "runs/mine", ["survey"], "labelled", "7,18")
+
+
+@snippet("pictures.md", "pb_jax.view(")
+def test_pictures_in_a_notebook(code, folder):
+    cloud = read_cloud("tile.laz")
+    page, picture, report = execute(code, pb_jax=pb_jax, xyz=cloud.xyz, codes=cloud.fields["label"])["shown"]
+    assert "Errors" in layers(page.content) and "<iframe" in page._repr_html_()
+    assert picture.content == Path("cloud.png").read_bytes() and picture.content.startswith(b"\x89PNG")
+    assert b"guided" in report.content and b"baseline" in report.content
+
+
+@snippet("settings.md", "def get_config")
+def test_a_config_file(code, tmp_path, command):
+    (tmp_path / "wide.py").write_text(code)
+    assert json.loads(command("inspect", tmp_path / "wide.py", "--json")[1])["settings"]["model"]["width"] == 64
+
+
+@snippet("stored-data.md", "np.load(")
+def test_reading_stored_batches(code, folder):
+    pb_jax.prepare("DATA", "DIR", batches=2, overrides=TINY)
+    table, capacity = execute(code)["table"], np.load("DIR/batches/level0_mask.npy").shape[2]
+    assert table.shape == (2, 1, capacity, TINY["batch.neighbors"][0]) and table.max() == capacity
+
+
+@snippet("formats.md", "read_cloud(")
+def test_reading_and_writing(code, folder):
+    names = execute(code)
+    assert names["cloud"].xyz.dtype == np.float64 and names["scan"].fields["label"].tolist() == [2, 6]
+    np.testing.assert_array_equal(read_cloud("tile.ply").fields["label"], names["cloud"].fields["label"])
+    np.testing.assert_array_equal(names["scan"].xyz[0], [0.5, 1.5, 2.5])
