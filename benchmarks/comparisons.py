@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
 from oracle import true_guides
 
 from pb_jax.data import presets, survey
+from pb_jax.data.scene import Scene
 from pb_jax.datasets import synthetic
 
 IGN = {"other": [1, 64], "ground": [2], "vegetation": [5, 3, 4], "building": [6]}
@@ -49,6 +51,7 @@ def _without_presets() -> Iterator[None]:
     with (
         mock.patch.object(presets, "_AIRBORNE_GRID", math.inf),
         mock.patch.object(survey, "_GEOMETRIC", ("one", "height")),
+        mock.patch.object(Scene, "roofs", np.empty((2, 0), np.int64)),
     ):
         yield
 

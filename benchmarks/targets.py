@@ -13,7 +13,7 @@ from workloads import REAL_TILES
 from pb_jax.config import DataSettings
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.knn import KDTree
-from pb_jax.geometry.normals import estimate_normals
+from pb_jax.geometry.normals import fit_planes
 from pb_jax.io import LABEL, PointCloud, find_clouds, read_cloud
 from pb_jax.runtime import cores, keep_freed_memory, ordered_map
 
@@ -22,7 +22,7 @@ def compute(cloud: PointCloud) -> None:
     settings, tree = DataSettings(), KDTree(cloud.xyz)
     table = np.empty((len(cloud), settings.normal_neighbors), np.int32)
     table[tree.order] = tree.query(tree.points, settings.normal_neighbors, workers=cores())
-    estimate_normals(cloud.xyz, table, cores())
+    fit_planes(cloud.xyz, table, cores())
     labels = cloud.fields[LABEL].astype(np.int16)
     boundary_targets(cloud.xyz, labels, table[:, : settings.boundary_neighbors], workers=cores())
 

@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from pb_jax.api.submitting import submit as submit
     from pb_jax.api.training import train as train
     from pb_jax.api.viewing import view as view
-    from pb_jax.config import default_config as default_config
-    from pb_jax.config import load_config as load_config
-    from pb_jax.config import paper_config as paper_config
+    from pb_jax.config_files import default_config as default_config
+    from pb_jax.config_files import load_config as load_config
+    from pb_jax.config_files import paper_config as paper_config
     from pb_jax.datasets.samples import sample_tiles as sample_tiles
     from pb_jax.devices import connect as connect
     from pb_jax.errors import InputError as InputError
@@ -44,7 +44,7 @@ _EXPORTS = {
     "api.submitting": ["submit"],
     "api.training": ["train"],
     "api.viewing": ["view"],
-    "config": ["default_config", "load_config", "paper_config"],
+    "config_files": ["default_config", "load_config", "paper_config"],
     "datasets.samples": ["sample_tiles"],
     "devices": ["connect"],
     "errors": ["InputError"],

@@ -1,17 +1,10 @@
-"""Every setting, with its type, range and default. `None` means "derive it from the data".
+"""Every setting, with its type, range and default. `None` means "derive it from the data"."""
 
-Config files edit a locked `ml_collections.ConfigDict`; the library reads the checked, frozen `Settings`.
-"""
-
-import ast
 import difflib
-import runpy
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pydantic
-from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pb_jax.errors import InputError
@@ -85,6 +78,8 @@ class AugmentSettings(_Section):
     slope: NonNegativeFloat | None = None  # the steepest gradient that half of the crops are sheared by
     lower: Fraction | None = None  # the chance that a crop's tall objects are brought down
     pitch: Fraction | None = None  # the chance that they are folded into ridges
+    houses: Fraction | None = None  # the chance that a generated house is put on its ground
+    yards: Fraction | None = None  # the chance of generated sheds, fences and cars
     thin_probability: Fraction | None = None
     thin_shares: tuple[Share, Share] = (0.0, 0.6)  # least and most of the points that a thinned crop loses
     mix: Fraction = 0.0  # the chance that a crop is two, overlaid
@@ -237,7 +232,7 @@ class Settings(_Section):
 
     def flat(self) -> dict[str, Any]:
         """{"section.key": value}"""
-        return _flatten(self.model_dump())
+        return {f"{name}.{key}": value for name, section in self.model_dump().items() for key, value in section.items()}
 
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
         """A checked copy with `changes`, keyed as in `flat`."""
@@ -267,63 +262,6 @@ class Settings(_Section):
         """Those of the settings `names` that differ, in words; empty if none does."""
         ours, theirs = self.flat(), other.flat()
         return "; ".join(f"{key} is {ours[key]!r}, not {theirs[key]!r}" for key in names if ours[key] != theirs[key])
-
-
-def _flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-    return flat
-
-
-def default_config() -> ConfigDict:
-    """The defaults, locked so that a mistyped key fails. A config file's `get_config` starts from this."""
-    return ConfigDict(Settings().model_dump(), type_safe=False).lock()
-
-
-def paper_config() -> ConfigDict:
-    """The defaults without all that pb-jax adds to the papers' recipes. Published experiments start from this."""
-    config = default_config()
-    config.data.layers = 1
-    config.crop.balance = 0.0
-    config.augment.update(slope=0.0, lower=0.0, pitch=0.0, thin_probability=0.0)
-    config.model.update(point_stem=False, light_streams=False)
-    config.loss.update(balance=0.0, jaccard=0.0)
-    return config
-
-
-def from_config(config: ConfigDict | Mapping[str, Any]) -> Settings:
-    """Checked settings from a whole or partial tree of values."""
-    return Settings().updated(_flatten(config.to_dict() if isinstance(config, ConfigDict) else config))
-
-
-def load_config(path: Path | str) -> ConfigDict:
-    """Runs a Python config file and returns what its `get_config()` gives."""
-    if not Path(path).is_file():
-        raise InputError(f"{path}: no such config file")
-    try:
-        namespace = runpy.run_path(str(path))
-        if "get_config" not in namespace:
-            raise InputError("it defines no get_config()")
-        config = namespace["get_config"]()
-        from_config(config)
-    except Exception as error:  # the user's own code: whatever it raises is a fault of that file
-        raise InputError(f"{path}: {' '.join(str(error).split())}") from error
-    return config
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """{"key": value} from "key=value" strings. A value is a Python literal, or else text."""
-    changes = {}
-    for assignment in assignments:
-        name, equals, text = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise InputError(f"expected KEY=VALUE, such as model.width=64, but got {assignment!r}")
-        try:
-            changes[name] = ast.literal_eval(text)
-        except (ValueError, SyntaxError):
-            changes[name] = text
-    return changes
 
 
 def given(value: Any) -> Any:

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from ml_collections import ConfigDict
 
-from pb_jax.config import Settings, from_config, given, load_config
+from pb_jax.config import Settings, given
+from pb_jax.config_files import from_config, load_config
 from pb_jax.console import say, tracked
 from pb_jax.data import claims
 from pb_jax.data.classes import ClassTable, class_entries

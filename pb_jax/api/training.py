@@ -135,6 +135,9 @@ def _describe(settings: Settings, scenes: Sequence[Scene]) -> None:
     say(
         f"Cut to fit: {full:.0%} of crops, and {crowded:.0%} of the finest neighbourhoods (raise batch.whole for fewer)"
     )
+    chances = {"houses": settings.augment.houses, "yards": settings.augment.yards}
+    if made := [f"{name} on {chance:.0%} (augment.{name})" for name, chance in chances.items() if chance]:
+        say(f"Generated structures are put on the crops: {', '.join(made)}")
     say(f"Network: {model.backbone} of width {model.width}, {count_parameters(settings):,} parameters")
 
 

@@ -56,7 +56,7 @@ def _check_result_file(out: Path | None) -> None:
 
 
 def _show_scores(scores: dict[str, Any], as_json: bool, out: Path | None) -> None:
-    from pb_jax.data.store import write_json
+    from pb_jax.io import write_json
 
     print(json.dumps(scores) if as_json else printing.scores(scores))  # first: scoring may have taken hours
     if out:

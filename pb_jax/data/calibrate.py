@@ -1,14 +1,16 @@
 """Measures crop size, capacities and table widths on the training scenes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pb_jax.config import Settings, given
+from pb_jax.config import AugmentSettings, Settings, given
 from pb_jax.data.centres import Centres
+from pb_jax.data.crops import Crop
 from pb_jax.data.features import field_scaling, spread
 from pb_jax.data.presets import is_airborne
 from pb_jax.data.pyramid import recipe_of
+from pb_jax.data.roles import check_structures, fitting_structures
 from pb_jax.data.sampling import draw_crop
 from pb_jax.data.scene import Scene
 
@@ -20,6 +22,7 @@ _COLUMN_POINTS = 4096  # with crop.resample
 _PACK_POINTS = 12_288
 _SAMPLE_CROPS = 64
 _MAX_RARITY = 100
+_HOUSES, _YARDS = 0.5, 0.6  # the shares of crops that get them
 
 
 def starting_radius(grid: float) -> float:
@@ -40,15 +43,16 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
     settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
     if settings.crop.resample:
         settings = settings.filled({"crop.max_points": _COLUMN_POINTS})
+    settings = _with_structures(settings, scenes)
     derived = settings.crop.radius is None and settings.crop.max_points is None
     if settings.crop.radius is None:
         trial = settings.updated({"crop.radius": starting_radius(grid)})
-        typical = np.median([len(points) for points in _sample_crops(trial, scenes)])
+        typical = np.median([len(crop) for crop in _sample_crops(trial, scenes)])
         radius = starting_radius(grid) * min(1, np.sqrt(_CROPS[is_airborne(grid)][1] / typical))
         settings = settings.filled({"crop.radius": float(f"{radius:.2g}"), "crop.max_points": _MOST_POINTS})
     if settings.batch.capacities is None or settings.batch.neighbors is None:
         recipe = recipe_of(settings)
-        pyramids = [recipe.sample(points) for points in _sample_crops(settings, scenes)]
+        pyramids = [recipe.sample(crop.points) for crop in _sample_crops(settings, scenes)]
         sizes = np.array([[len(points) for points in pyramid] for pyramid in pyramids])
         crops = settings.batch.crops or round(float(np.clip(_PACK_POINTS / sizes[:, 0].mean(), 1.5, 6)), 1)
         capacities = _capacities(sizes, crops)
@@ -61,9 +65,22 @@ def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
 
 def cut_shares(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, float]:
     """The shares of crops that reach `crop.max_points`, and of level-0 neighbourhoods that overflow their table."""
-    crops, width = _sample_crops(settings, scenes, _SAMPLE_CROPS // 4), given(settings.batch.neighbors)[0]
+    crops = [crop.points for crop in _sample_crops(settings, scenes, _SAMPLE_CROPS // 4)]
+    width = given(settings.batch.neighbors)[0]
     counts = np.concatenate([recipe_of(settings).neighbor_counts(points, 0) for points in crops])
     return float(np.mean([len(points) == settings.crop.max_points for points in crops])), float(np.mean(counts > width))
+
+
+def _with_structures(settings: Settings, scenes: Sequence[Scene]) -> Settings:
+    """Generated structures are for airborne scans whose classes follow LAS's codes."""
+    check_structures(settings)
+    grid, houses, yards = given(settings.data.grid), False, False
+    if is_airborne(grid) and None in (settings.augment.houses, settings.augment.yards):
+        plain = settings.filled({"crop.radius": starting_radius(grid)}).model_copy(
+            update={"augment": AugmentSettings()}
+        )
+        houses, yards = fitting_structures(settings, _sample_crops(plain, scenes, _SAMPLE_CROPS // 4))
+    return settings.filled({"augment.houses": _HOUSES * houses, "augment.yards": _YARDS * yards})
 
 
 def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, ...]:
@@ -76,10 +93,11 @@ def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, 
     return tuple(np.round(rarity**settings.loss.balance, 2).tolist())
 
 
-def _sample_crops(settings: Settings, scenes: Sequence[Scene], count: int = _SAMPLE_CROPS) -> list[np.ndarray]:
+def _sample_crops(settings: Settings, scenes: Sequence[Scene], count: int = _SAMPLE_CROPS) -> Iterator[Crop]:
     centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
     rng = np.random.default_rng(0)
-    return [draw_crop(centres, settings, rng).points for _ in range(count)]
+    for _ in range(count):
+        yield draw_crop(centres, settings, rng)
 
 
 def _capacities(sizes: np.ndarray, crops: float) -> tuple[int, ...]:

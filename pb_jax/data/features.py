@@ -14,8 +14,8 @@ from pb_jax.geometry.normals import fit_planes, orient_normals
 from pb_jax.geometry.radius import NEAREST, radius_neighbors
 from pb_jax.geometry.relief import floor_of, heights_above_ground
 from pb_jax.io import COLOUR, LABEL
+from pb_jax.io.fields import NORMAL
 
-_NORMAL = ("nx", "ny", "nz")
 _SAMPLED_SCENES = 256
 _GROUND_WINDOWS = (3, 9, 27)  # in pixels of two cells
 
@@ -26,6 +26,7 @@ class CropView(NamedTuple):
     scene: Scene
     cells: np.ndarray  # [n] records of the scene
     points: np.ndarray  # [n, 3] from the crop's centre, augmented
+    over_roof: np.ndarray  # [n] as in `Crop`
     matrix: np.ndarray  # [3, 3] the augmentation's linear map
     settings: Settings
     rng: np.random.Generator | None  # only in training
@@ -62,17 +63,29 @@ def _returns(view: CropView) -> np.ndarray:
 
 
 def _height(view: CropView) -> np.ndarray:
-    return np.arcsinh((view.points[:, 2] - floor_of(view.points[:, 2])) / (4 * view.scene.grid))
+    z = view.points[:, 2]
+    return np.arcsinh(np.maximum(z - floor_of(z), view.over_roof) / (4 * view.scene.grid))
+
+
+def relief(points: np.ndarray, over_roof: np.ndarray, grid: float) -> np.ndarray:
+    """Metres [n, 3] above the ground, as judged from near to far."""
+    heights = heights_above_ground(points, 2 * grid, _GROUND_WINDOWS)
+    heights[:, -1] = np.maximum(heights[:, -1], over_roof)
+    return heights
 
 
 def _relief(view: CropView) -> np.ndarray:
-    grid = view.scene.grid
-    return np.arcsinh(heights_above_ground(view.points, 2 * grid, _GROUND_WINDOWS) * (4 / grid)) / 2
+    return np.arcsinh(relief(view.points, view.over_roof, view.scene.grid) * (4 / view.scene.grid)) / 2
+
+
+def local_planes(points: np.ndarray, grid: float) -> tuple[np.ndarray, np.ndarray]:
+    """`fit_planes` through the nearest points of each."""
+    return fit_planes(points, radius_neighbors(points, points, 2.5 * grid, 12, NEAREST)[0])
 
 
 def _shape(view: CropView) -> np.ndarray:
     grid = view.scene.grid
-    normals, spreads = fit_planes(view.points, radius_neighbors(view.points, view.points, 2.5 * grid, 12, NEAREST)[0])
+    normals, spreads = local_planes(view.points, grid)
     return (
         np.column_stack(
             [np.arcsinh(spreads[:, 0] * (20 / grid)), spreads[:, 1] * (2 / grid), 2 * np.abs(normals[:, 2])]
@@ -86,7 +99,7 @@ def _mapped_normals(normals: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 
 def _mesh_normal(view: CropView) -> np.ndarray:
-    return _mapped_normals(np.column_stack([view.scene.field(view.cells, name) for name in _NORMAL]), view.matrix)
+    return _mapped_normals(np.column_stack([view.scene.field(view.cells, name) for name in NORMAL]), view.matrix)
 
 
 def _centred_xyz(view: CropView) -> np.ndarray:
@@ -107,7 +120,7 @@ FEATURES = {
     "normal": Feature(
         3, lambda view: orient_normals(_mapped_normals(view.cells["normal"], view.matrix), view.points), turns=True
     ),
-    "mesh_normal": Feature(3, _mesh_normal, _NORMAL, turns=True),
+    "mesh_normal": Feature(3, _mesh_normal, NORMAL, turns=True),
     "column_xyz": Feature(3, lambda view: np.c_[view.points[:, :2], view.cells["point"][:, 2]], turns=True),
     "room_xyz": Feature(3, lambda view: view.cells["point"] / np.maximum(view.scene.extent, 1e-6)[None]),
     "corner_xyz": Feature(3, lambda view: view.points - view.points.min(axis=0), turns=True),

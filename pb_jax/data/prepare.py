@@ -15,13 +15,15 @@ from pb_jax.data import mapped, scene
 from pb_jax.data.classes import ClassTable, count_codes
 from pb_jax.data.features import required_fields
 from pb_jax.data.outline import inside, outline
+from pb_jax.data.roofs import roof_table
 from pb_jax.data.tiling import read_spill, tiles
 from pb_jax.errors import InputError
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means, cell_representatives
 from pb_jax.geometry.knn import KDTree
-from pb_jax.geometry.normals import estimate_normals
+from pb_jax.geometry.normals import fit_planes
 from pb_jax.io import LABEL, Source, atomic_path
+from pb_jax.io.cloud import spans
 
 TILE_POINTS = 2_000_000
 MAX_POINTS = 2**31 - 1
@@ -123,6 +125,7 @@ def write_scene(
         origin, corner = context.frame if context else own.box
         partial.mkdir()
         counts, borrowed = _write_arrays(spills, origin, own.points, preparation, partial, workers)
+        np.save(partial / "roofs.npy", roof_table(_stored_points(partial, counts[0]), preparation.grid))
         meta = {
             "format": scene.FORMAT,
             "points": own.points,
@@ -143,6 +146,13 @@ def _written(chunks: Iterable[np.ndarray], stream: BinaryIO) -> Iterator[np.ndar
     for records in chunks:
         stream.write(records.data)
         yield records
+
+
+def _stored_points(folder: Path, count: int) -> Iterator[np.ndarray]:
+    cells = scene.load_array(folder / "cells.npy")
+    for rows in spans(count):
+        yield cells["point"][rows]
+        mapped.release(cells)
 
 
 def _move_outside(box: np.ndarray, spill: Path, target: Path, dtype: np.dtype) -> None:
@@ -230,7 +240,7 @@ def _prepare_tile(
     if width := max(preparation.normal_neighbors, k if labelled and not on_raw else 0):
         table = KDTree(centres).query(centres, width, workers=workers)
     if preparation.normal_neighbors:
-        cells["normal"] = estimate_normals(centres, table[:, : preparation.normal_neighbors], workers)
+        cells["normal"] = fit_planes(centres, table[:, : preparation.normal_neighbors], workers)[0]
     if labelled and on_raw:
         by_cell = np.argsort(cell_of_point, kind="stable")
         points, raw_labels, owner = points[by_cell], records["label"][by_cell], cell_of_point[by_cell]

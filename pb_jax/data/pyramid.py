@@ -52,10 +52,10 @@ def _add_retro_tables(tables: list[Tables], pyramid: Pyramid, recipe: Recipe, se
             kept[level] = np.flatnonzero(tables[level]["kept"])
         if (parents := tables[level - 1].get("parent")) is None:
             parents = recipe.parents(points[level - 1], level - 1)
-        if parents is None:
-            tables[level]["anchor"] = pyramid.nearest(level, 0, 1)
-        else:
+        if parents is not None:
             tables[level - 1]["parent"] = parents
+        elif "anchor" not in tables[level]:
+            tables[level]["anchor"] = pyramid.nearest(level, 0, 1)
     for level in range(top + 1):
         into, name = (level + 1, "sources") if level < top else (level, "peers")
         if into in kept:

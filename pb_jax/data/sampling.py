@@ -11,6 +11,8 @@ from pb_jax.data.batch import Batch, pack
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop, assemble, cut, fit
 from pb_jax.data.distort import bend, rebuilt
+from pb_jax.data.roles import Roles
+from pb_jax.data.structures import with_house, with_yard
 from pb_jax.geometry.grid import assign_cells, cell_members
 
 _CENTRE_NOISE = 0.1  # in crop radii
@@ -43,7 +45,11 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
         crop = crop.trimmed(most or len(crop))
     if augment.lower or augment.pitch:
         points, stay = rebuilt(crop.points, rng, augment)
-        crop = replace(crop, points=points).taken(np.flatnonzero(stay))
+        over_roof = crop.over_roof + (points[:, 2] - crop.points[:, 2])
+        crop = replace(crop, points=points, over_roof=over_roof).taken(np.flatnonzero(stay))
+    for chance, build in ((augment.houses, with_house), (augment.yards, with_yard)):
+        if chance and rng.random() < chance:
+            crop = build(crop, rng, Roles.of(given(settings.data.classes)))
     if augment.slope and rng.random() < 0.5:
         shear = slope_matrix(rng, augment.slope)
         crop = replace(crop, points=crop.points @ shear.T.astype(np.float32), matrix=shear @ crop.matrix)

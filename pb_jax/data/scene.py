@@ -68,6 +68,7 @@ def load_array(path: Path) -> np.ndarray:
 class _Arrays(NamedTuple):
     cells: np.ndarray  # [M] of `cell_dtype`, mapped
     blocks: np.ndarray  # [3, blocks]: sorted key, start, stop
+    roofs: np.ndarray  # `roofs.roof_table`
 
 
 class _OpenScenes:
@@ -81,8 +82,8 @@ class _OpenScenes:
     def get(self, key: object, folder: Path) -> _Arrays:
         with self._lock:
             if key not in self._arrays:
-                blocks = np.array(load_array(folder / "blocks.npy"))
-                self._arrays[key] = _Arrays(load_array(folder / "cells.npy"), blocks)
+                tables = (np.array(load_array(folder / name)) for name in ("blocks.npy", "roofs.npy"))
+                self._arrays[key] = _Arrays(load_array(folder / "cells.npy"), *tables)
                 if len(self._arrays) > MAX_OPEN_SCENES:
                     self._arrays.popitem(last=False)  # a thread that still uses it keeps it open until done
             self._arrays.move_to_end(key)
@@ -138,6 +139,10 @@ class Scene:
         """[M] records of `cell_dtype`, mapped."""
         return _OPEN.get(self._key, self.folder).cells
 
+    @property
+    def roofs(self) -> np.ndarray:
+        return _OPEN.get(self._key, self.folder).roofs
+
     def cell_chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
         """All cells with their rows, a part at a time, of which only one is resident."""
         cells = self.cells
@@ -173,7 +178,7 @@ class Scene:
 
     def within(self, centre: np.ndarray, radius: float, shape: str) -> tuple[np.ndarray, np.ndarray]:
         """The cells [n] in a sphere, cylinder or square column, and their squared distances over radius²."""
-        cells, blocks = _OPEN.get(self._key, self.folder)
+        cells, blocks, _ = _OPEN.get(self._key, self.folder)
         rows, squared = _within(
             cells["point"],
             blocks,

@@ -1,7 +1,6 @@
 """Scenes kept under a key of input and settings: in the cache, or in a prepared folder that stands alone."""
 
 import hashlib
-import json
 import os
 import threading
 import weakref
@@ -21,7 +20,7 @@ from pb_jax.data.prepare import Preparation, write_scene
 from pb_jax.data.scene import Scene, read_versioned
 from pb_jax.data.stored_settings import stored_settings
 from pb_jax.errors import InputError
-from pb_jax.io import Source, atomic_path
+from pb_jax.io import Source, write_json
 from pb_jax.runtime import Team, cache_dir, cores, ordered_map
 
 FORMAT = 1
@@ -140,8 +139,3 @@ class Prepared:
     def check_serves(self, settings: Settings) -> None:
         if differences := self.settings.differences(settings, _FIXED):
             raise InputError(f"{self.folder}: was prepared with other settings ({differences}); prepare it again")
-
-
-def write_json(path: Path, content: dict) -> None:
-    with atomic_path(path) as partial:
-        partial.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")

@@ -14,9 +14,9 @@ from pb_jax.data.batch import Batch, Level, Targets
 from pb_jax.data.centres import Centres
 from pb_jax.data.sampling import training_batch
 from pb_jax.data.scene import Scene, load_array, read_versioned
-from pb_jax.data.store import write_json
 from pb_jax.data.stored_settings import BEFORE_IT_EXISTED
 from pb_jax.errors import InputError
+from pb_jax.io import write_json
 from pb_jax.runtime import ordered_map
 
 FORMAT = 1

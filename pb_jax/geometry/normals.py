@@ -16,10 +16,6 @@ def fit_planes(points: np.ndarray, table: np.ndarray, workers: int = 1) -> tuple
     return normals, spreads
 
 
-def estimate_normals(points: np.ndarray, table: np.ndarray, workers: int = 1) -> np.ndarray:
-    return fit_planes(points, table, workers)[0]
-
-
 def orient_normals(normals: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Normals point up, or on surfaces steeper than 60° toward the z axis, which is the crop's centre line.
 

@@ -19,8 +19,7 @@ from filelock import FileLock
 from pb_jax.config import Settings
 from pb_jax.data.outline import Outline, outline
 from pb_jax.data.prepare import Preparation, read_records
-from pb_jax.data.store import write_json
-from pb_jax.io import Source
+from pb_jax.io import Source, write_json
 from pb_jax.models.build import Variables
 from pb_jax.runtime import cache_dir
 

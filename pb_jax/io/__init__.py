@@ -1,6 +1,6 @@
 """Point cloud files to and from `PointCloud`, in chunks."""
 
-from pb_jax.io.atomic import atomic_path
+from pb_jax.io.atomic import atomic_path, write_json
 from pb_jax.io.checks import checked
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.finding import find_clouds
@@ -21,5 +21,6 @@ __all__ = [
     "labelled_name",
     "read_cloud",
     "write_cloud",
+    "write_json",
     "write_labelled",
 ]

@@ -1,6 +1,7 @@
 """Writes that either finish or leave nothing behind."""
 
 import errno
+import json
 import os
 import platform
 import re
@@ -81,3 +82,8 @@ def _clear_leftovers(folder: Path) -> None:
                 with _locked(scratch):
                     pass
                 shutil.rmtree(scratch)
+
+
+def write_json(path: Path, content: dict) -> None:
+    with atomic_path(path) as partial:
+        partial.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")

@@ -120,7 +120,8 @@ def read_layout(stream: BinaryIO, given: Sequence[str] | None) -> Layout:
         stated = [_name_and_unit(names[columns[axis]])[1] for axis in AXES]
         if given is None and (unknown := [unit for unit in stated if unit not in _UNITS]):
             raise ask_for_columns(name, f"the unit {unknown[0]!r} is unknown; if it means metres", width)
-        scale = np.array([_UNITS.get(unit, 1.0) for unit in stated])
+        shared = stated[0] or stated[1]  # as in LAS, heights without a unit take the map's
+        scale = np.array([_UNITS.get(unit or shared, 1.0) for unit in stated])
     columns = {field: at for field, at in columns.items() if at in numeric or field in (*AXES, LABEL)}
     count = _count(preamble, header, separator)
     check_room(stream, count or 0, len(AXES))

@@ -60,7 +60,8 @@ class Checkpoints:
             return ocp.load_checkpointables(path, parts)
         except Exception as error:  # Orbax and TensorStore have no common error for damaged files
             raise InputError(
-                f"{path}: damaged checkpoint ({_cause(error)}); delete it to use the one before"
+                f"{path}: unreadable or damaged checkpoint ({_cause(error)}); "
+                "if it is damaged, move it out of the run to use the one before"
             ) from error
 
 

@@ -35,7 +35,7 @@ def prepare(tmp_path, monkeypatch):
 
     def run_script(dataset, changes, *options):
         config = tmp_path / "config.py"
-        config.write_text("from pb_jax.config import default_config as get_config")
+        config.write_text("from pb_jax import default_config as get_config")
         arguments = [tmp_path / "download", "--out", tmp_path / "prepared", "--config", config, *sets(changes)]
         monkeypatch.setattr(sys, "argv", [dataset, *map(str, arguments), *options])
         with pytest.raises(SystemExit, match="0"):

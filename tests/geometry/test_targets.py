@@ -2,7 +2,7 @@ import numpy as np
 
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.knn import KDTree
-from pb_jax.geometry.normals import estimate_normals, orient_normals
+from pb_jax.geometry.normals import fit_planes, orient_normals
 
 LINE = np.arange(8.0)[:, None] * np.ones((1, 3))
 
@@ -38,12 +38,12 @@ def test_normals_match_the_least_eigenvector():
     points = np.random.default_rng(0).random((300, 3)) * [1, 1, 0.1] + 1e4
     table = KDTree(points).query(points, 10)
     expected = np.array([np.linalg.eigh(np.cov(points[row].T))[1][:, 0] for row in table])
-    np.testing.assert_allclose(np.abs((estimate_normals(points, table) * expected).sum(axis=1)), 1, atol=1e-5)
+    np.testing.assert_allclose(np.abs((fit_planes(points, table)[0] * expected).sum(axis=1)), 1, atol=1e-5)
 
 
 def test_a_line_or_a_lone_point_faces_up():
     for points in (LINE, LINE[:1]):
-        assert (estimate_normals(points, KDTree(points).query(points, 5)) == [0, 0, 1]).all()
+        assert (fit_planes(points, KDTree(points).query(points, 5))[0] == [0, 0, 1]).all()
 
 
 def test_normals_face_up_or_the_axis():

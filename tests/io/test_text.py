@@ -92,6 +92,7 @@ def test_units_in_the_header_are_converted(text):
     path = text("X (usft),Y (usft),Z [mm]\n3937,0,1000\n")
     assert_allclose(read_cloud(path).xyz, [[1200, 0, 1]])
     assert "3937,0,1000" in copied(path).read_text()
+    assert_allclose(read_cloud(text("X (ft),Y (ft),Z\n10,0,100\n")).xyz, [[3.048, 0, 30.48]])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from flax.traverse_util import unflatten_dict
 
 from pb_jax import load_config, ops
-from pb_jax.config import from_config
+from pb_jax.config_files import from_config
 from pb_jax.data.batch import Batch, Level, pack
 from pb_jax.data.pyramid import connected_levels, recipe_of
 from pb_jax.models import kpconv, minkunet

@@ -1,0 +1,144 @@
+"""Generated houses, sheds, fences and cars, put up on the real ground of a training crop.
+
+A few tiles hold only a few buildings, and a network learns those by heart. Here ground points are lifted to make a
+roof, so it has the scan's own density and pattern. All lengths are metres.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pb_jax.data.crops import Crop
+from pb_jax.data.roles import Roles
+
+_LEAST_GROUND = 100  # points
+_SITES = 4  # that are tried
+_OPEN_GROUND = 0.3  # the least share of a site's points; under a thick crown, a roof would be a few stray ones
+_CLEARANCE = 0.3  # what is this far above a new roof may stay, as a crown over it
+_NOISE = 0.02
+_HALLS, _FLAT_ROOFS, _HIPPED_ROOFS = 0.15, 0.45, 0.3  # shares
+
+
+class Block(NamedTuple):
+    """A box under a roof whose ridge runs along x, in the frame of its structure."""
+
+    middle: np.ndarray  # [2]
+    half: np.ndarray  # [2] of its length and width
+    eaves: float
+    pitch: float = 0.0  # rise over run
+    hipped: bool = False
+
+    def heights(self, places: np.ndarray) -> np.ndarray:
+        """Of the roof [n] over `places` [n, 2]; zero outside."""
+        inward_x, inward_y = (self.half[axis] - np.abs(places[:, axis] - self.middle[axis]) for axis in (0, 1))
+        inward = np.minimum(inward_x, inward_y)
+        return np.where(inward >= 0, self.eaves + self.pitch * (inward if self.hipped else inward_y), 0)
+
+
+def _between(rng: np.random.Generator, least: float, most: float, count: int | None = None) -> np.ndarray:
+    """Evenly on a log scale."""
+    return np.exp(rng.uniform(np.log(least), np.log(most), count))
+
+
+def _house(rng: np.random.Generator) -> list[Block]:
+    """A hall, or a few wings, with chimneys and dormers."""
+    hall, blocks = rng.random() < _HALLS, list[Block]()
+    for _ in range(rng.integers(1, 6)):
+        half = _between(rng, 8, 20, 2) if hall and not blocks else _between(rng, 1.8, 7, 2)
+        beside = blocks[rng.integers(len(blocks))] if blocks else None
+        middle = np.zeros(2) if beside is None else beside.middle + (beside.half + half) * rng.uniform(-1, 1, 2)
+        pitch = rng.uniform(0, 0.05) if rng.random() < _FLAT_ROOFS else min(rng.uniform(0.2, 1.4), 6 / half[1])
+        blocks.append(Block(middle, half, float(_between(rng, 2.4, 11)), pitch, rng.random() < _HIPPED_ROOFS))
+    for host in (blocks[i] for i in rng.integers(len(blocks), size=rng.integers(6))):
+        middle = host.middle + host.half * rng.uniform(-0.8, 0.8, 2)
+        blocks.append(Block(middle, _between(rng, 0.3, 1.5, 2), host.heights(middle[None])[0] + rng.uniform(0.4, 1.8)))
+    return blocks
+
+
+def _shed(rng: np.random.Generator) -> list[Block]:
+    return [Block(np.zeros(2), _between(rng, 0.7, 1.9, 2), rng.uniform(1.5, 2.3), rng.uniform(0, 0.3))]
+
+
+def _fence(rng: np.random.Generator) -> list[Block]:
+    return [Block(np.zeros(2), np.array([rng.uniform(2, 10), rng.uniform(0.05, 0.15)]), rng.uniform(0.7, 2.1))]
+
+
+def _cars(rng: np.random.Generator) -> list[Block]:
+    """Side by side, each a body and a cabin. The tallest are vans."""
+    blocks = []
+    for place in range(rng.integers(1, 5)):
+        middle, half = np.array([rng.normal(0, 0.3), 2.5 * place]), rng.uniform((1.8, 0.8), (2.6, 1.0))
+        blocks.append(Block(middle, half, rng.uniform(0.7, 1.0), 0.1, hipped=True))
+        blocks.append(Block(middle - (0.3, 0), half * (0.65, 0.85), float(_between(rng, 1.2, 2.2)), 0.2, hipped=True))
+    return blocks
+
+
+def with_house(crop: Crop, rng: np.random.Generator, roles: Roles) -> Crop:
+    return _erected(crop, _house(rng), roles.building, rng.uniform(0, 1.5), rng, roles)
+
+
+def with_yard(crop: Crop, rng: np.random.Generator, roles: Roles) -> Crop:
+    for _ in range(rng.integers(1, 4)):
+        crop = _erected(crop, (_shed, _fence, _cars)[rng.integers(3)](rng), roles.other, rng.uniform(0, 4), rng, roles)
+    return crop
+
+
+def _skyline(blocks: list[Block], places: np.ndarray) -> np.ndarray:
+    return np.max([block.heights(places) for block in blocks], axis=0)
+
+
+def _wall_points(blocks: list[Block], density: float, rng: np.random.Generator) -> np.ndarray:
+    """[n, 3] on the walls that no other block hides. A scanner sees some walls far better than others."""
+    points = []
+    for block in blocks:
+        for axis, side in ((0, -1), (0, 1), (1, -1), (1, 1)):
+            area = 2 * block.half[1 - axis] * block.eaves
+            shares = rng.uniform(-1, 1, (rng.poisson(2 * density * rng.random() ** 2 * area), 3))
+            shares[:, axis] = side * 1.001
+            places = block.middle[None] + block.half[None] * shares[:, :2]
+            points.append(np.column_stack([places, block.eaves * np.abs(shares[:, 2])]))
+    walls = np.vstack(points)
+    return walls[walls[:, 2] > _skyline(blocks, walls) + _CLEARANCE]
+
+
+def _erected(
+    crop: Crop, blocks: list[Block], label: int, wall_density: float, rng: np.random.Generator, roles: Roles
+) -> Crop:
+    """`crop` with `blocks` on a random place of its ground. `wall_density` is in points per m²."""
+    labels, z = crop.labels, crop.points[:, 2]
+    on_ground = np.flatnonzero(labels == roles.ground)
+    if len(on_ground) < _LEAST_GROUND:
+        return crop
+    for site in crop.points[rng.choice(on_ground, _SITES)]:
+        angle = rng.uniform(0, 2 * np.pi)
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        heights = _skyline(blocks, (crop.points[:, :2] - site[None, :2]) @ turn)
+        under = heights > 0
+        plot = z[on_ground[under[on_ground]]]
+        if len(plot) > _OPEN_GROUND * under.sum() and np.abs(plot - site[2]).max() < blocks[0].eaves / 2:
+            break
+    else:
+        return crop  # all too overgrown or too steep
+    roof = site[2] + heights + rng.normal(0, _NOISE, len(z))
+    covered = under & (z < roof + _CLEARANCE)
+    lifted = covered & np.isin(labels, (roles.ground, roles.building))
+    felled = under & (labels != roles.building) & (label == roles.building and rng.random() < 0.5)
+    walls = _wall_points(blocks, wall_density, rng)
+    places = walls[:, :2] @ turn.T + site[None, :2]
+    reach = np.square(crop.points[:, :2]).sum(axis=1).max()
+    seen = np.flatnonzero(np.square(places).sum(axis=1) < reach)
+    raised = replace(
+        crop,
+        points=np.column_stack([crop.points[:, :2], np.where(lifted, roof, z)]).astype(np.float32),
+        labels=np.where(lifted, label, labels),
+        over_roof=np.where(under & (label == roles.building), np.where(lifted, roof, z) - site[2], crop.over_roof),
+    )
+    # A wall's points borrow their fields from any of the crop's: like a crown, a wall splits pulses.
+    stay = np.flatnonzero(lifted | ~(covered | felled))
+    result = raised.taken(np.r_[stay, rng.integers(len(z), size=len(seen))])
+    new = slice(len(stay), None)
+    result.points[new] = np.column_stack([places[seen], site[2] + walls[seen, 2]])
+    result.labels[new], result.over_roof[new] = label, -np.inf
+    result.rank[new] = crop.rank.max() * np.square(places[seen]).sum(axis=1) / reach
+    return result
