@@ -76,6 +76,7 @@ _STREAMS = ("plain", "boundary", "direction", "unguided", "default", "three_deco
 COMPARISONS = {
     "streams": [("ign", variant) for variant in _STREAMS] + [("ahn3", "plain"), ("ahn3", "default")],
     "transfer": [(task, variant) for task in ("ign", "ahn3", "ign_but_one_site") for variant in ("basic", "default")],
+    "gain": [("ign", "plain"), ("ign", "default")],
     "rooms": [("synthetic", variant) for variant in ("plain", "default", "true_guides")],
     "options": [("ign", variant) for variant in ("default", "cubes", "bfloat16")],
 }

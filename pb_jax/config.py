@@ -78,8 +78,9 @@ class AugmentSettings(_Section):
     slope: NonNegativeFloat | None = None  # the steepest gradient that half of the crops are sheared by
     lower: Fraction | None = None  # the chance that a crop's tall objects are brought down
     pitch: Fraction | None = None  # the chance that they are folded into ridges
+    banks: Fraction | None = None  # the chance that an embankment or a cutting runs through it
     houses: Fraction | None = None  # the chance that a generated house is put on its ground
-    yards: Fraction | None = None  # the chance of generated sheds, fences and cars
+    yards: Fraction | None = None  # the chance of generated sheds and fences
     thin_probability: Fraction | None = None
     thin_shares: tuple[Share, Share] = (0.0, 0.6)  # least and most of the points that a thinned crop loses
     mix: Fraction = 0.0  # the chance that a crop is two, overlaid

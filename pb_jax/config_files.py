@@ -29,7 +29,7 @@ def paper_config() -> ConfigDict:
     config = default_config()
     config.data.layers = 1
     config.crop.balance = 0.0
-    config.augment.update(slope=0.0, lower=0.0, pitch=0.0, houses=0.0, yards=0.0, thin_probability=0.0)
+    config.augment.update(slope=0.0, lower=0.0, pitch=0.0, banks=0.0, houses=0.0, yards=0.0, thin_probability=0.0)
     config.model.update(point_stem=False, light_streams=False)
     config.loss.update(balance=0.0, jaccard=0.0)
     return config

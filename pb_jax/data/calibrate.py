@@ -22,7 +22,7 @@ _COLUMN_POINTS = 4096  # with crop.resample
 _PACK_POINTS = 12_288
 _SAMPLE_CROPS = 64
 _MAX_RARITY = 100
-_HOUSES, _YARDS = 0.5, 0.6  # the shares of crops that get them
+_HOUSES, _YARDS = 0.6, 0.4  # the shares of crops that get them
 
 
 def starting_radius(grid: float) -> float:

@@ -10,7 +10,9 @@ _USUAL = 0.95  # the chance of each change that is nearly always made
 _NOISE_CELLS = 64  # per axis; a larger crop repeats the field
 # Ranges in metres. Cars, hedges and all in a room stay below the eaves.
 _EAVES, _HEADROOM, _ROOF_SPAN = (2.2, 3.2), (0.3, 3.0), (6.0, 16.0)
-_STEEPEST_ROOF = 1.0  # rise over run
+_BANK_HEIGHT, _BANK_TOP = (1.0, 5.0), (0.0, 12.0)
+_STEEPEST_ROOF, _BANK_SLOPE = 1.0, (0.3, 0.9)  # rise over run
+_CUTTINGS = 0.2  # of the banks
 
 
 def rebuilt(points: np.ndarray, rng: np.random.Generator, settings: AugmentSettings) -> tuple[np.ndarray, np.ndarray]:
@@ -27,6 +29,15 @@ def rebuilt(points: np.ndarray, rng: np.random.Generator, settings: AugmentSetti
         across = (x * np.cos(angle) + y * np.sin(angle)) / span + rng.random()
         z = z + raised * rng.uniform(0, _STEEPEST_ROOF) * span * np.abs(across % 1 - 0.5)
     return np.column_stack([x, y, z]).astype(np.float32), stay
+
+
+def banked(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`points` [n, 3] with a dike, an embankment or a cutting through them. Unlike a roof, it has no walls."""
+    angle, height = rng.uniform(0, 2 * np.pi), rng.uniform(*_BANK_HEIGHT)
+    across = points[:, :2] @ np.array([np.cos(angle), np.sin(angle)], np.float32)
+    outside = np.abs(across - across[rng.integers(len(across))]) - rng.uniform(*_BANK_TOP) / 2
+    profile = np.clip(height - rng.uniform(*_BANK_SLOPE) * outside, 0, height)
+    return np.column_stack([points[:, :2], points[:, 2] + (-profile if rng.random() < _CUTTINGS else profile)])
 
 
 def bend(points: np.ndarray, rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:

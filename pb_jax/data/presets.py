@@ -6,9 +6,10 @@ _AIRBORNE_GRID = 0.1  # metres; with this grid or a coarser one, a crop holds te
 
 _AIRBORNE = {
     "data.layers": 2,
-    "augment.slope": 0.4,
+    "augment.slope": 0.6,
     "augment.lower": 0.35,
     "augment.pitch": 0.3,
+    "augment.banks": 0.35,
     "augment.thin_probability": 0.4,
 }
 _CLOSE_RANGE = dict.fromkeys(_AIRBORNE, 0) | {"data.layers": 1}

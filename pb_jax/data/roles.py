@@ -13,7 +13,7 @@ from pb_jax.data.features import local_planes, relief
 from pb_jax.errors import InputError
 from pb_jax.geometry.terrain import STOREY
 
-_LAST_STANDARD_CODE = 18  # of LAS; a class above it may be the user's own for cars or fences
+_LAST_STANDARD_CODE = 18  # of LAS; a class above it may be the user's own for fences
 _LEAST_POINTS = 100
 _MOST = 0.4  # of a class's points must look the part; a building also has walls and edges
 _LEVEL = 0.5  # |n_z| of a roof that slopes by 60°

@@ -10,7 +10,7 @@ from pb_jax.data.augment import random_matrix, slope_matrix
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop, assemble, cut, fit
-from pb_jax.data.distort import bend, rebuilt
+from pb_jax.data.distort import banked, bend, rebuilt
 from pb_jax.data.roles import Roles
 from pb_jax.data.structures import with_house, with_yard
 from pb_jax.geometry.grid import assign_cells, cell_members
@@ -47,6 +47,8 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
         points, stay = rebuilt(crop.points, rng, augment)
         over_roof = crop.over_roof + (points[:, 2] - crop.points[:, 2])
         crop = replace(crop, points=points, over_roof=over_roof).taken(np.flatnonzero(stay))
+    if augment.banks and rng.random() < augment.banks:
+        crop = replace(crop, points=banked(crop.points, rng))
     for chance, build in ((augment.houses, with_house), (augment.yards, with_yard)):
         if chance and rng.random() < chance:
             crop = build(crop, rng, Roles.of(given(settings.data.classes)))

@@ -1,4 +1,4 @@
-"""Generated houses, sheds, fences and cars, put up on the real ground of a training crop.
+"""Generated houses, sheds and fences, put up on the real ground of a training crop.
 
 A few tiles hold only a few buildings, and a network learns those by heart. Here ground points are lifted to make a
 roof, so it has the scan's own density and pattern. All lengths are metres.
@@ -64,23 +64,13 @@ def _fence(rng: np.random.Generator) -> list[Block]:
     return [Block(np.zeros(2), np.array([rng.uniform(2, 10), rng.uniform(0.05, 0.15)]), rng.uniform(0.7, 2.1))]
 
 
-def _cars(rng: np.random.Generator) -> list[Block]:
-    """Side by side, each a body and a cabin. The tallest are vans."""
-    blocks = []
-    for place in range(rng.integers(1, 5)):
-        middle, half = np.array([rng.normal(0, 0.3), 2.5 * place]), rng.uniform((1.8, 0.8), (2.6, 1.0))
-        blocks.append(Block(middle, half, rng.uniform(0.7, 1.0), 0.1, hipped=True))
-        blocks.append(Block(middle - (0.3, 0), half * (0.65, 0.85), float(_between(rng, 1.2, 2.2)), 0.2, hipped=True))
-    return blocks
-
-
 def with_house(crop: Crop, rng: np.random.Generator, roles: Roles) -> Crop:
     return _erected(crop, _house(rng), roles.building, rng.uniform(0, 1.5), rng, roles)
 
 
 def with_yard(crop: Crop, rng: np.random.Generator, roles: Roles) -> Crop:
     for _ in range(rng.integers(1, 4)):
-        crop = _erected(crop, (_shed, _fence, _cars)[rng.integers(3)](rng), roles.other, rng.uniform(0, 4), rng, roles)
+        crop = _erected(crop, (_shed, _fence)[rng.integers(2)](rng), roles.other, rng.uniform(0, 4), rng, roles)
     return crop
 
 

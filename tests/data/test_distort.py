@@ -41,6 +41,14 @@ def test_rebuilding_lowers_and_folds_roofs_and_leaves_the_ground():
         np.testing.assert_array_equal(changed[~roof], points[~roof])
 
 
+def test_a_bank_moves_only_z_and_has_no_walls():
+    points = np.pad(np.linspace(-15, 15, 31, dtype=np.float32)[:, None], ((0, 0), (0, 2)))
+    changed = np.array([distort.banked(points, np.random.default_rng(seed)) for seed in range(50)])
+    assert changed.dtype == np.float32 and (changed[..., :2] == points[None, :, :2]).all()
+    assert 0.5 < np.abs(np.diff(changed[..., 2])).max() <= 0.9
+    assert -5 <= changed[..., 2].min() < -2 and 4 < changed[..., 2].max() <= 5
+
+
 def test_the_elastic_field_is_interpolated_as_scipy_does():
     rng = np.random.default_rng(0)
     field, places = rng.random((5, 6, 7, 3), np.float32), rng.uniform(-9, 9, (200, 3)).astype(np.float32)

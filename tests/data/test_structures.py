@@ -65,7 +65,7 @@ def test_a_crop_in_the_middle_of_a_wide_roof_knows_its_height(tmp_path):
     [
         ({}, {}, (True, True)),
         ({"data__classes": CLASSES[:3]}, {}, (True, False)),
-        ({"data__classes": (*CLASSES, "car=65")}, {}, (True, False)),
+        ({"data__classes": (*CLASSES, "fence=65")}, {}, (True, False)),
         ({"augment__houses": 0}, {}, (False, True)),
         ({"data__features": ("height", "z")}, {}, (False, False)),
         ({"data__classes": ("plants=5,3", "rest=2,6")}, {}, (False, False)),
