@@ -44,9 +44,8 @@ class Crop:
     def described(self, settings: Settings, rng: np.random.Generator | None = None) -> "Crop":
         """With its features. Training passes `rng`, and gets targets and augmented colours too."""
         cells = self.scene.cells.take(self.rows)
-        features = compute_features(
-            CropView(self.scene, cells, self.points, self.over_roof, self.matrix, settings, rng)
-        )
+        view = CropView(self.scene, cells, self.points, self.over_roof, self.matrix, settings, rng)
+        features = compute_features(view)
         if rng is None:
             return replace(self, features=features)
         direction = map_directions(cells["direction"], self.matrix)

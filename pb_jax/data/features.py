@@ -26,7 +26,7 @@ class CropView(NamedTuple):
     scene: Scene
     cells: np.ndarray  # [n] records of the scene
     points: np.ndarray  # [n, 3] from the crop's centre, augmented
-    over_roof: np.ndarray  # [n] as in `Crop`
+    over_roof: np.ndarray  # [n] metres above the ground under a roof; −inf elsewhere
     matrix: np.ndarray  # [3, 3] the augmentation's linear map
     settings: Settings
     rng: np.random.Generator | None  # only in training
@@ -50,10 +50,10 @@ def _rgb(view: CropView) -> np.ndarray:
     return values if view.rng is None else recolour(values, view.rng, view.settings.augment)
 
 
-def _intensity(view: CropView) -> np.ndarray:
-    # Sensors and tiles differ in scale and offset, so each cloud is its own yardstick.
-    low, median, high = view.scene.intensity_quartiles
-    return np.clip((view.scene.field(view.cells, "intensity") - median) / ((high - low) or 1), -3, 3)
+def intensities(scene: Scene, cells: np.ndarray) -> np.ndarray:
+    """[n]. Sensors and tiles differ in scale and offset, so each cloud is its own yardstick."""
+    low, median, high = scene.intensity_quartiles
+    return np.clip((scene.field(cells, "intensity") - median) / ((high - low) or 1), -3, 3)
 
 
 def _returns(view: CropView) -> np.ndarray:
@@ -111,7 +111,7 @@ FEATURES = {
     "one": Feature(1, lambda view: np.ones(len(view.cells))),
     "rgb": Feature(3, _rgb, COLOUR),
     "signed_rgb": Feature(3, lambda view: 2 * _rgb(view) - 1, COLOUR),
-    "intensity": Feature(1, _intensity, ("intensity",)),
+    "intensity": Feature(1, lambda view: intensities(view.scene, view.cells), ("intensity",)),
     "returns": Feature(2, _returns, ("return_number", "number_of_returns")),
     "height": Feature(1, _height),
     "relief": Feature(len(_GROUND_WINDOWS), _relief),

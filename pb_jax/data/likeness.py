@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pb_jax.config import DataSettings, given
-from pb_jax.data.features import FEATURES, colours
+from pb_jax.data.features import FEATURES, colours, intensities
 from pb_jax.data.scene import Scene
 
 Profile = dict[str, Any]  # JSON: {"density": [least, greatest], "features": {name: [low, high]}}
@@ -75,8 +75,7 @@ def _usual_values(scene: Scene, sample: np.ndarray, features: Sequence[str]) -> 
         elif name == "z":
             values[name] = sample["point"][:, 2] + scene.origin[2]
         elif name == "intensity":
-            low, median, high = scene.intensity_quartiles
-            values[name] = np.clip((scene.field(sample, name) - median) / ((high - low) or 1), -3, 3)
+            values[name] = intensities(scene, sample)
         elif name not in FEATURES:
             values[name] = scene.field(sample, name)
     return {name: np.quantile(own, _USUAL).tolist() for name, own in values.items()}

@@ -43,6 +43,19 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
     crop = cut(scene, rows, rank, centre, random_matrix(rng, augment))
     if not settings.voxels:
         crop = crop.trimmed(most or len(crop))
+    crop = _other_landscape(crop, settings, rng)
+    noise = rng.standard_normal(crop.points.shape, np.float32) * np.float32(augment.jitter)
+    crop = replace(crop, points=bend(crop.points + noise, rng, augment))
+    if settings.voxels:
+        voxel, coordinates = assign_cells(crop.points, given(settings.data.grid))
+        places, _ = cell_members(voxel, len(coordinates), rng.permutation(len(crop)))
+        crop = crop.taken(np.flatnonzero(places == 0))
+    return crop.trimmed(most or len(crop))
+
+
+def _other_landscape(crop: Crop, settings: Settings, rng: np.random.Generator) -> Crop:
+    """Lower and pitched roofs, a bank, generated structures and a hillside, each by chance."""
+    augment = settings.augment
     if augment.lower or augment.pitch:
         points, stay = rebuilt(crop.points, rng, augment)
         over_roof = crop.over_roof + (points[:, 2] - crop.points[:, 2])
@@ -55,13 +68,7 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
     if augment.slope and rng.random() < 0.5:
         shear = slope_matrix(rng, augment.slope)
         crop = replace(crop, points=crop.points @ shear.T.astype(np.float32), matrix=shear @ crop.matrix)
-    noise = rng.standard_normal(crop.points.shape, np.float32) * np.float32(augment.jitter)
-    crop = replace(crop, points=bend(crop.points + noise, rng, augment))
-    if settings.voxels:
-        voxel, coordinates = assign_cells(crop.points, given(settings.data.grid))
-        places, _ = cell_members(voxel, len(coordinates), rng.permutation(len(crop)))
-        crop = crop.taken(np.flatnonzero(places == 0))
-    return crop.trimmed(most or len(crop))
+    return crop
 
 
 def _sample(centres: Centres, settings: Settings, rng: np.random.Generator) -> Crop:

@@ -36,6 +36,12 @@ class Block(NamedTuple):
         return np.where(inward >= 0, self.eaves + self.pitch * (inward if self.hipped else inward_y), 0)
 
 
+class Site(NamedTuple):
+    origin: np.ndarray  # [3] a point of the ground
+    turn: np.ndarray  # [2, 2] from the structure's frame to the crop's
+    heights: np.ndarray  # [n] of the structure at each point of the crop; zero beside it
+
+
 def _between(rng: np.random.Generator, least: float, most: float, count: int | None = None) -> np.ndarray:
     """Evenly on a log scale."""
     return np.exp(rng.uniform(np.log(least), np.log(most), count))
@@ -92,43 +98,52 @@ def _wall_points(blocks: list[Block], density: float, rng: np.random.Generator) 
     return walls[walls[:, 2] > _skyline(blocks, walls) + _CLEARANCE]
 
 
+def _site_for(blocks: list[Block], crop: Crop, ground: int, rng: np.random.Generator) -> Site | None:
+    """A random one, unless all that are tried are too overgrown or too steep."""
+    on_ground = np.flatnonzero(crop.labels == ground)
+    if len(on_ground) < _LEAST_GROUND:
+        return None
+    for origin in crop.points[rng.choice(on_ground, _SITES)]:
+        angle = rng.uniform(0, 2 * np.pi)
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        heights = _skyline(blocks, (crop.points[:, :2] - origin[None, :2]) @ turn)
+        rises = crop.points[on_ground[heights[on_ground] > 0], 2] - origin[2]
+        if len(rises) > _OPEN_GROUND * np.count_nonzero(heights) and np.abs(rises).max() < blocks[0].eaves / 2:
+            return Site(origin, turn, heights)
+    return None
+
+
 def _erected(
     crop: Crop, blocks: list[Block], label: int, wall_density: float, rng: np.random.Generator, roles: Roles
 ) -> Crop:
-    """`crop` with `blocks` on a random place of its ground. `wall_density` is in points per m²."""
-    labels, z = crop.labels, crop.points[:, 2]
-    on_ground = np.flatnonzero(labels == roles.ground)
-    if len(on_ground) < _LEAST_GROUND:
+    """`crop` with `blocks` on its ground. `wall_density` is in points per m²."""
+    if (site := _site_for(blocks, crop, roles.ground, rng)) is None:
         return crop
-    for site in crop.points[rng.choice(on_ground, _SITES)]:
-        angle = rng.uniform(0, 2 * np.pi)
-        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-        heights = _skyline(blocks, (crop.points[:, :2] - site[None, :2]) @ turn)
-        under = heights > 0
-        plot = z[on_ground[under[on_ground]]]
-        if len(plot) > _OPEN_GROUND * under.sum() and np.abs(plot - site[2]).max() < blocks[0].eaves / 2:
-            break
-    else:
-        return crop  # all too overgrown or too steep
-    roof = site[2] + heights + rng.normal(0, _NOISE, len(z))
+    base, z, under, house = site.origin[2], crop.points[:, 2], site.heights > 0, label == roles.building
+    roof = base + site.heights + rng.normal(0, _NOISE, len(crop))
     covered = under & (z < roof + _CLEARANCE)
-    lifted = covered & np.isin(labels, (roles.ground, roles.building))
-    felled = under & (labels != roles.building) & (label == roles.building and rng.random() < 0.5)
-    walls = _wall_points(blocks, wall_density, rng)
-    places = walls[:, :2] @ turn.T + site[None, :2]
-    reach = np.square(crop.points[:, :2]).sum(axis=1).max()
-    seen = np.flatnonzero(np.square(places).sum(axis=1) < reach)
-    raised = replace(
+    lifted = covered & np.isin(crop.labels, (roles.ground, roles.building))
+    felled = under & (crop.labels != roles.building) & (house and rng.random() < 0.5)
+    z = np.where(lifted, roof, z)
+    roofed = replace(
         crop,
-        points=np.column_stack([crop.points[:, :2], np.where(lifted, roof, z)]).astype(np.float32),
-        labels=np.where(lifted, label, labels),
-        over_roof=np.where(under & (label == roles.building), np.where(lifted, roof, z) - site[2], crop.over_roof),
+        points=np.column_stack([crop.points[:, :2], z]).astype(np.float32),
+        labels=np.where(lifted, label, crop.labels),
+        over_roof=np.where(under & house, z - base, crop.over_roof),
     )
-    # A wall's points borrow their fields from any of the crop's: like a crown, a wall splits pulses.
-    stay = np.flatnonzero(lifted | ~(covered | felled))
-    result = raised.taken(np.r_[stay, rng.integers(len(z), size=len(seen))])
-    new = slice(len(stay), None)
-    result.points[new] = np.column_stack([places[seen], site[2] + walls[seen, 2]])
+    walls = _wall_points(blocks, wall_density, rng)
+    walls = np.column_stack([walls[:, :2] @ site.turn.T, walls[:, 2]]) + site.origin[None]
+    return _with_walls(roofed, np.flatnonzero(lifted | ~(covered | felled)), walls, label, rng)
+
+
+def _with_walls(crop: Crop, kept: np.ndarray, walls: np.ndarray, label: int, rng: np.random.Generator) -> Crop:
+    """The points `kept`, and those `walls` [n, 3] that lie within the crop.
+
+    They borrow the fields of random points of any class: like a crown, a wall splits pulses.
+    """
+    outward = np.square(walls[:, :2]).sum(axis=1) / np.square(crop.points[:, :2]).sum(axis=1).max()
+    seen, new = np.flatnonzero(outward < 1), slice(len(kept), None)
+    result = crop.taken(np.r_[kept, rng.integers(len(crop), size=len(seen))])
+    result.points[new], result.rank[new] = walls[seen], crop.rank.max() * outward[seen]
     result.labels[new], result.over_roof[new] = label, -np.inf
-    result.rank[new] = crop.rank.max() * np.square(places[seen]).sum(axis=1) / reach
     return result
