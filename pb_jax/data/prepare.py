@@ -83,7 +83,8 @@ def read_records(
         if missing := [name for name in names if name not in chunk.fields]:
             raise InputError(
                 f"{source.name}: the model needs the field {missing[0]!r}, which this cloud lacks "
-                f"(it has: {', '.join(chunk.fields) or 'only coordinates'})"
+                f"(it has: {', '.join(chunk.fields) or 'only coordinates'}). To train a model that does without, "
+                "pass --set data.features=... with the features that `pb-jax inspect` proposes for this cloud"
             )
         records = np.empty(len(chunk), record_dtype(len(names)))
         records["xyz"], records["row"], records["label"] = chunk.xyz, np.arange(len(chunk)) + total, -1
