@@ -7,6 +7,7 @@ import numpy as np
 from pb_jax.geometry.terrain import STOREY, ground_under_roofs, lowest_points
 
 _LEAST_PIXEL = 2.0  # metres; most pixels this large have a return from the ground, even in a wood
+_WINDOW_PIXELS, _MARGIN_PIXELS = 400_000, 160  # a window takes about 140 MB
 _MILLIMETRE = 1e-3
 
 
@@ -22,10 +23,21 @@ def _keys(points: np.ndarray, grid: float) -> np.ndarray:
 def roof_table(chunks: Iterable[np.ndarray], grid: float) -> np.ndarray:
     """[2, pixels]: sorted keys, and the ground's z in millimetres. `chunks` hold all points [n, 3] of a scene."""
     size = _pixel_size(grid)
-    lowest = lowest_points(np.vstack([lowest_points(points, size) for points in chunks]), size)
-    under = ground_under_roofs(lowest, size)
+    under = _in_windows(np.vstack([lowest_points(points, size) for points in chunks]), size)
     table = np.stack([_keys(under, grid), np.round(under[:, 2] / _MILLIMETRE).astype(np.int64)])
     return table.take(np.argsort(table[0]), axis=1)
+
+
+def _in_windows(lowest: np.ndarray, size: float) -> np.ndarray:
+    """`ground_under_roofs` in bounded memory: a large raster is halved, and each half sees a margin of the other."""
+    low, high, margin = lowest[:, :2].min(axis=0), lowest[:, :2].max(axis=0), _MARGIN_PIXELS * size
+    axis = int((high - low).argmax())
+    if len(lowest) <= _WINDOW_PIXELS or high[axis] - low[axis] <= 3 * margin:
+        return ground_under_roofs(lowest_points(lowest, size), size)
+    middle = (low[axis] + high[axis]) / 2
+    first = _in_windows(lowest[lowest[:, axis] < middle + margin], size)
+    second = _in_windows(lowest[lowest[:, axis] >= middle - margin], size)
+    return np.vstack([first[first[:, axis] < middle], second[second[:, axis] >= middle]])
 
 
 def heights_over_roofs(table: np.ndarray, points: np.ndarray, grid: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pb_jax.data import roofs
 from pb_jax.data.calibrate import calibrate
 from pb_jax.data.crops import cut
 from pb_jax.data.roles import Roles
@@ -58,6 +59,15 @@ def test_a_crop_in_the_middle_of_a_wide_roof_knows_its_height(tmp_path):
     low, high = (crop_of(one, settings, tmp_path / str(i)).described(settings) for i, one in enumerate((level, hall)))
     assert np.ptp(high.points[:, 2]) == 0 and not low.features.any()
     np.testing.assert_allclose(high.features[:, [0, 3]] / [[np.arcsinh(3), np.arcsinh(48) / 2]], 1, atol=1e-5)
+
+
+def test_a_large_raster_gives_the_same_roofs_in_windows(monkeypatch):
+    x, y = np.mgrid[1:3000:2, 1:100:2].reshape(2, -1)
+    points = np.column_stack([x, y, 6.0 * ((x % 110 > 30) & (np.abs(y - 50) < 30) & (x < 2900))])
+    whole = roofs.roof_table([points], 0.3)
+    monkeypatch.setattr(roofs, "_WINDOW_PIXELS", 1000)
+    np.testing.assert_array_equal(roofs.roof_table(np.array_split(points, 7), 0.3), whole)
+    np.testing.assert_array_equal(np.maximum(roofs.heights_over_roofs(whole, points, 0.3), 0), points[:, 2])
 
 
 @pytest.mark.parametrize(
