@@ -23,9 +23,9 @@ from comparisons import COMPARISONS, VARIANTS, Test, tasks
 from workloads import REAL_TILES
 
 import pb_jax
-from pb_jax.data.classes import class_entries
 from pb_jax.evaluation import metrics
 from pb_jax.io import write_json
+from pb_jax.scenes.classes import class_entries
 
 SCORES = {"miou": "mIoU", "miou_boundary": "mIoU@boundary", "b_iou": "B-IoU"}
 

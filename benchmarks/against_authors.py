@@ -16,7 +16,7 @@ import workloads
 from worker import worker
 from workloads import Workload
 
-from pb_jax.console import say
+from pb_jax.system.status import say
 
 
 def compare(workload: Workload, peer: Path, rounds: int, platform: str = "cpu", tuned: bool = False) -> dict[str, Any]:

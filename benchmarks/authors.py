@@ -14,7 +14,8 @@ from worker import Jobs, peak_host_bytes
 from workloads import Workload
 
 from pb_jax.config import given
-from pb_jax.runtime import cores, keep_freed_memory
+from pb_jax.system.allocator import keep_freed_memory
+from pb_jax.system.resources import cores
 
 Tensor = Callable[[np.ndarray], torch.Tensor]
 

@@ -11,9 +11,10 @@ from unittest import mock
 import numpy as np
 from oracle import true_guides
 
-from pb_jax.data import presets, survey
-from pb_jax.data.scene import Scene
+from pb_jax.airborne import presets
 from pb_jax.datasets import synthetic
+from pb_jax.scenes import measure
+from pb_jax.scenes.scene import Scene
 
 IGN = {"other": [1, 64], "ground": [2], "vegetation": [5, 3, 4], "building": [6]}
 AHN3 = {"other": [1], "ground": [2], "building": [6]}
@@ -50,7 +51,7 @@ def tasks(tiles: Path) -> dict[str, Task]:
 def _without_presets() -> Iterator[None]:
     with (
         mock.patch.object(presets, "_AIRBORNE_GRID", math.inf),
-        mock.patch.object(survey, "_GEOMETRIC", ("one", "height")),
+        mock.patch.object(measure, "_GEOMETRIC", ("one", "height")),
         mock.patch.object(Scene, "roofs", np.empty((2, 0), np.int64)),
     ):
         yield

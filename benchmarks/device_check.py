@@ -23,7 +23,7 @@ from worker import worker
 
 from pb_jax import write_cloud
 from pb_jax.datasets import synthetic
-from pb_jax.devices import COMPILER_OPTIONS
+from pb_jax.system.devices import COMPILER_OPTIONS
 
 REFERENCE_TESTS = ["tests/models", "tests/ops", "tests/training/test_losses.py", "-k", "match or equal_dense"]
 _JOBS = ("train_ms", "forward_ms")

@@ -9,7 +9,8 @@ from workloads import Workload
 
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.pyramid import connected_levels, recipe_of
-from pb_jax.runtime import release_abandoned_memory, setup_jax
+from pb_jax.system.allocator import release_abandoned_memory
+from pb_jax.system.jax_setup import setup_jax
 
 
 def _product_flops(jaxpr: Any) -> int:

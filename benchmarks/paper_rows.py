@@ -14,7 +14,7 @@ import typer
 from workloads import ROOT, config
 
 import pb_jax
-from pb_jax.config_files import parse_assignments
+from pb_jax.config.files import parse_assignments
 from pb_jax.datasets import s3dis
 from pb_jax.io import Source
 

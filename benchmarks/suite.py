@@ -22,9 +22,9 @@ from workloads import ROOT
 
 from pb_jax import PointCloud, write_cloud
 from pb_jax.cli.printing import table
-from pb_jax.console import say
 from pb_jax.datasets.synthetic import make_room
 from pb_jax.io import COLOUR, LABEL
+from pb_jax.system.status import say
 
 SIZES = {"small": 1, "large": 10}  # rooms of about 140,000 points
 _API = "import pb_jax as p; "

@@ -15,7 +15,9 @@ from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.knn import KDTree
 from pb_jax.geometry.normals import fit_planes
 from pb_jax.io import LABEL, PointCloud, find_clouds, read_cloud
-from pb_jax.runtime import cores, keep_freed_memory, ordered_map
+from pb_jax.system.allocator import keep_freed_memory
+from pb_jax.system.parallel import ordered_map
+from pb_jax.system.resources import cores
 
 
 def compute(cloud: PointCloud) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pb_jax.api import inputs
+from pb_jax.api.settling import requested_settings
 from pb_jax.config import Settings, given
 from pb_jax.data.batch import Batch
 from pb_jax.data.calibrate import calibrate
@@ -34,9 +35,9 @@ def config(name: str) -> Path:
 
 def workload(name: str, data: inputs.Data, changes: Mapping[str, Any] | None = None, candidates: int = 15) -> Workload:
     """Of some training batches for the config `name`, the one of median fill."""
-    settings = inputs.requested_settings(config(name), None, changes)
+    settings = requested_settings(config(name), None, changes)
     with inputs.scratch_folder() as scratch:
-        scenes = inputs.Inputs.of(data).scenes(settings, scratch)
+        scenes = inputs.labelled_scenes(Inputs.of(data), settings, scratch)
         settings = calibrate(settings, scenes)
         centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
         batches = [training_batch(centres, settings, step) for step in range(candidates)]

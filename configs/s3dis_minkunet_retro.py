@@ -8,8 +8,8 @@ pb-jax evaluate RUN prepared/s3dis_raw --votes 7
 from ml_collections import ConfigDict
 
 from pb_jax import paper_config
-from pb_jax.data.classes import class_entries
 from pb_jax.datasets import s3dis
+from pb_jax.scenes.classes import class_entries
 
 
 def get_config() -> ConfigDict:

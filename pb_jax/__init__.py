@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from pb_jax.api.evaluating import evaluate as evaluate
     from pb_jax.api.evaluating import pool as pool
     from pb_jax.api.inspecting import inspect as inspect
+    from pb_jax.api.loading import load as load
     from pb_jax.api.predicting import Prediction as Prediction
-    from pb_jax.api.predicting import load as load
     from pb_jax.api.predicting import predict as predict
     from pb_jax.api.predicting import predict_files as predict_files
     from pb_jax.api.predicting import predict_levels as predict_levels
@@ -19,18 +19,18 @@ if TYPE_CHECKING:
     from pb_jax.api.submitting import submit as submit
     from pb_jax.api.training import train as train
     from pb_jax.api.viewing import view as view
-    from pb_jax.config_files import default_config as default_config
-    from pb_jax.config_files import load_config as load_config
-    from pb_jax.config_files import paper_config as paper_config
+    from pb_jax.config.files import default_config as default_config
+    from pb_jax.config.files import load_config as load_config
+    from pb_jax.config.files import paper_config as paper_config
     from pb_jax.datasets.samples import sample_tiles as sample_tiles
-    from pb_jax.devices import connect as connect
     from pb_jax.errors import InputError as InputError
     from pb_jax.gradcheck.differences import check_gradients as check_gradients
     from pb_jax.io import PointCloud as PointCloud
     from pb_jax.io import read_cloud as read_cloud
     from pb_jax.io import write_cloud as write_cloud
     from pb_jax.runs import Run as Run
-    from pb_jax.runtime import limit_threads as limit_threads
+    from pb_jax.system.devices import connect as connect
+    from pb_jax.system.resources import limit_threads as limit_threads
 
 # Each name is imported on first use, so that `pb-jax --help` does not wait for JAX.
 _EXPORTS = {
@@ -38,20 +38,21 @@ _EXPORTS = {
     "api.demo": ["demo"],
     "api.evaluating": ["evaluate", "pool"],
     "api.inspecting": ["inspect"],
-    "api.predicting": ["Prediction", "load", "predict", "predict_files", "predict_levels"],
+    "api.loading": ["load"],
+    "api.predicting": ["Prediction", "predict", "predict_files", "predict_levels"],
     "api.preparing": ["prepare"],
     "api.reporting": ["report"],
     "api.submitting": ["submit"],
     "api.training": ["train"],
     "api.viewing": ["view"],
-    "config_files": ["default_config", "load_config", "paper_config"],
+    "config.files": ["default_config", "load_config", "paper_config"],
     "datasets.samples": ["sample_tiles"],
-    "devices": ["connect"],
+    "system.devices": ["connect"],
     "errors": ["InputError"],
     "gradcheck.differences": ["check_gradients"],
     "io": ["PointCloud", "read_cloud", "write_cloud"],
     "runs": ["Run"],
-    "runtime": ["limit_threads"],
+    "system.resources": ["limit_threads"],
 }
 __all__ = [name for names in _EXPORTS.values() for name in names]
 

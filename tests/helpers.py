@@ -7,9 +7,9 @@ import numpy as np
 
 from pb_jax.config import ModelSettings, Settings
 from pb_jax.data.calibrate import calibrate
-from pb_jax.data.prepare import Preparation, write_scene
-from pb_jax.data.scene import Scene
 from pb_jax.io import PointCloud, array_source
+from pb_jax.scenes.prepare import Preparation, write_scene
+from pb_jax.scenes.scene import Scene
 
 ROOT = Path(__file__).parents[1]
 CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}

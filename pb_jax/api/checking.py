@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pb_jax.api.inputs import Config, requested_settings
+from pb_jax.api.inputs import Config
+from pb_jax.api.settling import requested_settings
 from pb_jax.gradcheck.suite import GradientReport, run_suite
-from pb_jax.runtime import setup_jax
+from pb_jax.system.jax_setup import setup_jax
 
 
 def check_model(config: Config = None, overrides: Mapping[str, Any] | None = None) -> GradientReport:

@@ -9,12 +9,12 @@ from pb_jax.api.inputs import PathLike
 from pb_jax.api.predicting import predict_files
 from pb_jax.api.training import train
 from pb_jax.api.viewing import view
-from pb_jax.console import say
 from pb_jax.datasets import synthetic
 from pb_jax.datasets.samples import sample_tiles
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, write_cloud
 from pb_jax.runs import Run
+from pb_jax.system.status import say
 
 _TRAINING_ROOMS = 16
 _MARK = ".pb-jax-demo"

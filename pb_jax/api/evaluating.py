@@ -7,13 +7,15 @@ from typing import Any
 
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Columns, Data, Inputs, PathLike
-from pb_jax.api.predicting import load, predicted_cells
-from pb_jax.console import progress_bar
-from pb_jax.data.scene import Scene
+from pb_jax.api.loading import load
+from pb_jax.api.predicting import predicted_cells
+from pb_jax.api.splits import labelled_scenes, report_classes, split_holdout
 from pb_jax.errors import InputError
 from pb_jax.evaluation import tally
 from pb_jax.inference.voting import CellPrediction
 from pb_jax.runs import Run
+from pb_jax.scenes.scene import Scene
+from pb_jax.system.status import progress_bar
 
 _POOLED_PARTS = {
     "iou": (),
@@ -53,11 +55,11 @@ def evaluate(run: Run | PathLike, data: Data, *, votes: int = 1, columns: Column
         return tally.scene_counts(scene, cells.labels, cells.boundary, cells.direction, len(classes), subsampled)
 
     with inputs.scratch_folder() as scratch:
-        others, held_out = inputs.split_holdout(found.scenes(settings, scratch), settings)
+        others, held_out = split_holdout(labelled_scenes(found, settings, scratch), settings)
         scenes = held_out + [scene for scene in others if not (held_out and scene.group)]
         if not scenes:
             raise InputError(f"{data}: holds no labelled clouds")
-        ignored = inputs.report_classes("Scoring", scenes, classes)
+        ignored = report_classes("Scoring", scenes, classes)
         counts = tally.summed(itertools.starmap(counts_of, predicted_scenes(run, scenes, votes)))
     radius = round(tally.BOUNDARY_RADIUS_CELLS * scenes[0].grid, 9)
     protocol = {

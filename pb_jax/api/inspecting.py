@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pb_jax.api import inputs
 from pb_jax.api.inputs import Columns, Inputs, Item
+from pb_jax.api.settling import requested_settings
 from pb_jax.config import Settings
 from pb_jax.data.calibrate import starting_radius
-from pb_jax.data.survey import proposed_settings, survey
 from pb_jax.errors import InputError
-from pb_jax.runtime import ordered_map
+from pb_jax.scenes.measure import proposed_settings, survey
+from pb_jax.system.parallel import ordered_map
 
 
 def inspect(target: Item, overrides: Mapping[str, Any] | None = None, *, columns: Columns = None) -> dict[str, Any]:
@@ -21,7 +21,7 @@ def inspect(target: Item, overrides: Mapping[str, Any] | None = None, *, columns
     file, to which `overrides` apply: its `settings` and the number of trainable `parameters`."""
     path = Path(target) if isinstance(target, str | Path) else None
     if path and path.suffix == ".py":
-        return _model(inputs.requested_settings(path, None, overrides))
+        return _model(requested_settings(path, None, overrides))
     if overrides:
         raise InputError(f"{target}: only a config file's settings can be changed")
     if path and (path / "run.json").is_file():

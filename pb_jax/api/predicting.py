@@ -10,19 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pb_jax.api import inputs
-from pb_jax.api.folder_job import FolderJob
 from pb_jax.api.inputs import Columns, Item, PathLike
-from pb_jax.api.targets import targets_of
-from pb_jax.console import progress_bar, say
-from pb_jax.data import likeness, mapped
-from pb_jax.data.prepare import Context, Preparation, write_scene
-from pb_jax.data.scene import Scene
-from pb_jax.devices import memory_advice
+from pb_jax.api.loading import load
+from pb_jax.api.splits import usable
+from pb_jax.data import profile
 from pb_jax.errors import InputError
 from pb_jax.inference.voting import CellPrediction, predict_scene
 from pb_jax.io import LABEL, Source, write_labelled
-from pb_jax.runs import Run, RunFolder
-from pb_jax.runtime import cores, setup_jax
+from pb_jax.runs import Run
+from pb_jax.scenes.prepare import Context, Preparation, write_scene
+from pb_jax.scenes.scene import Scene
+from pb_jax.surveys.job import FolderJob
+from pb_jax.surveys.paths import targets_of
+from pb_jax.system import mapped
+from pb_jax.system.devices import memory_advice
+from pb_jax.system.resources import cores
+from pb_jax.system.status import progress_bar, say
 
 
 class Prediction(NamedTuple):
@@ -34,12 +37,6 @@ class Prediction(NamedTuple):
     direction: np.ndarray | None  # [N, 3] unit vectors from the nearest boundary into the object
 
 
-def load(run: Run | PathLike) -> Run:
-    """The newest checkpoint of a run folder."""
-    setup_jax()
-    return run if isinstance(run, Run) else RunFolder(os.fspath(run)).load()
-
-
 def predicted_cells(
     run: Run, scene: Scene, votes: int, on_progress: Callable[[float], object] | None = None, levels: bool = False
 ) -> CellPrediction:
@@ -48,7 +45,7 @@ def predicted_cells(
     if on_progress is None:
         with progress_bar("Predicting") as show:
             return predicted_cells(run, scene, votes, lambda done: show(done, scene.name), levels)
-    if run.profile and (found := likeness.differences(run.profile, scene)):
+    if run.profile and (found := profile.differences(run.profile, scene)):
         say(f"warning: {scene.name} is unlike the training data, so its labels may be poor: {'; '.join(found)}")
     with memory_advice("a run's batch.capacities are fixed, so predict on the CPU with JAX_PLATFORMS=cpu"):
         return predict_scene(scene, run.variables, run.settings, votes, on_progress=on_progress, levels=levels)
@@ -66,7 +63,7 @@ def prepared_scene(run: Run, source: Source, context: Context | None = None) -> 
     """Not cached: a survey is labelled once, and its scenes would fill the disk."""
     with inputs.scratch_folder() as scratch:
         write_scene(source, Preparation.of(run.settings.data, labelled=False), scratch / "scene", cores(), context)
-        yield inputs.usable([Scene(scratch / "scene", source.name)], run.settings)[0]
+        yield usable([Scene(scratch / "scene", source.name)], run.settings)[0]
 
 
 def _at_points(run: Run, scene: Scene, cells: CellPrediction, rows: slice) -> Prediction:

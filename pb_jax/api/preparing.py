@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pb_jax.api import inputs
 from pb_jax.api.inputs import Classes, Columns, Config, Data, Inputs, PathLike
+from pb_jax.api.settling import derived_from_clouds, requested_settings
+from pb_jax.api.splits import report_classes, split_for_training, usable
 from pb_jax.config import given
-from pb_jax.console import say
 from pb_jax.data.calibrate import calibrate
-from pb_jax.data.classes import ClassTable
-from pb_jax.data.prepare import Preparation
-from pb_jax.data.store import UNLABELLED_GROUP, Prepared, prepare_scenes
 from pb_jax.data.stored_batches import write_batches
 from pb_jax.datasets import DATASETS
 from pb_jax.errors import InputError
-from pb_jax.runtime import Team
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.scenes.prepare import Preparation
+from pb_jax.scenes.store import UNLABELLED_GROUP, Prepared, prepare_scenes
+from pb_jax.system.parallel import Team
+from pb_jax.system.status import say
 
 
 def prepare(
@@ -34,7 +35,7 @@ def prepare(
 
     With `batches`, also stores that many padded training batches. A second call finishes an interrupted one.
     """
-    folder, settings = Path(out), inputs.requested_settings(config, classes, overrides)
+    folder, settings = Path(out), requested_settings(config, classes, overrides)
     if dataset is None:
         found = Inputs.of(data, columns)
         if found.prepared:
@@ -51,7 +52,7 @@ def prepare(
         sources = [source for root in roots for source in DATASETS[dataset].sources(Path(root), merge)]
         if repeated := [name for name, count in Counter(one.name for one in sources).items() if count > 1]:
             raise InputError(f"{', '.join(map(str, roots))}: {repeated[0]} is in more than one of these folders")
-        named = inputs.requested_settings(None, DATASETS[dataset].CLASSES, None).data.classes
+        named = requested_settings(None, DATASETS[dataset].CLASSES, None).data.classes
         settings = settings.filled({"data.classes": named, "data.holdout": DATASETS[dataset].HOLDOUT})
         if getattr(DATASETS[dataset], "SCORE_ABSENT", False) and "data.score_absent" not in (overrides or {}):
             settings = settings.updated({"data.score_absent": True})
@@ -62,18 +63,18 @@ def prepare(
                 f"{', '.join(map(str, roots))}: holds no labelled clouds to choose data.grid and data.features by; "
                 "give those of the run, with --config or --set"
             )
-    settings = inputs.derived_from_clouds(settings, [one for one in sources if one.group != UNLABELLED_GROUP])
+    settings = derived_from_clouds(settings, [one for one in sources if one.group != UNLABELLED_GROUP])
 
     # Normals always, so that one folder serves runs with and without them.
     scenes = prepare_scenes(sources, Preparation.of(settings.data, labelled=True, normals=True), folder / "scenes")
-    labelled = inputs.usable(scenes, settings)
+    labelled = usable(scenes, settings)
     if Team.rank > 0:
         return folder
     if labelled:
-        inputs.report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))
+        report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))
     Prepared(folder, settings, scenes, dataset).save()
     if batches:
-        training, _ = inputs.split_for_training(labelled, settings)
+        training, _ = split_for_training(labelled, settings)
         write_batches(folder / "batches", training, calibrate(settings, training), batches)
     say(f"Wrote {folder}")
     return folder

@@ -9,13 +9,13 @@ from typing import Any
 from pb_jax.api.evaluating import evaluate
 from pb_jax.api.inputs import Columns, Data, Inputs, PathLike
 from pb_jax.config import given
-from pb_jax.console import say
-from pb_jax.data.classes import ClassTable
 from pb_jax.errors import InputError
 from pb_jax.runs import Run, RunFolder
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.system.status import say
 from pb_jax.viz.picture import Picture, format_for, save
 from pb_jax.viz.report import report_html, report_png
-from pb_jax.viz.scorecard import Scorecard
+from pb_jax.viz.report.scorecard import Scorecard
 
 _FRAME_HEIGHT = 900  # pixels, in a notebook
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pb_jax.api import inputs
 from pb_jax.api.inputs import Classes, Config, PathLike
+from pb_jax.api.settling import requested_settings
 from pb_jax.config import Settings
-from pb_jax.data.store import Prepared
 from pb_jax.errors import InputError
 from pb_jax.models.build import Variables
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runs.manifest import Origin
+from pb_jax.scenes.store import Prepared
 from pb_jax.training.transfer import inherited_settings, transferred_variables
 
 _DEFAULT_STEPS = 3000
@@ -41,11 +41,11 @@ def plan_run(
     # A prepared folder fixes its cells and labels, but serves any features that its fields allow.
     of_data = {name: value for name, value in base.flat().items() if name.startswith("data.") and prepared}
     if config is not None:
-        base = inputs.requested_settings(config, None, None)
+        base = requested_settings(config, None, None)
     stated = _set({**(base.flat() if config is not None else {}), **changes}) | _set({"data.classes": classes or None})
 
     def asked(inherited: Mapping[str, Any]) -> Settings:
-        settings = inputs.requested_settings(None, classes, {**inherited, **changes}, base).filled(of_data)
+        settings = requested_settings(None, classes, {**inherited, **changes}, base).filled(of_data)
         return settings if settings.train.minutes else settings.filled({"train.steps": _DEFAULT_STEPS})
 
     path = None if init_from is None else init_from.folder if isinstance(init_from, Run) else Path(init_from)

@@ -5,19 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from pb_jax.api import inputs
 from pb_jax.api.evaluating import predicted_scenes
 from pb_jax.api.inputs import Data, Inputs, PathLike
-from pb_jax.api.predicting import load
-from pb_jax.console import say
-from pb_jax.data import mapped
-from pb_jax.data.classes import ClassTable
-from pb_jax.data.scene import Scene
-from pb_jax.data.store import UNLABELLED_GROUP, Prepared
+from pb_jax.api.loading import load
+from pb_jax.api.splits import usable
 from pb_jax.datasets import DATASETS
 from pb_jax.datasets.submission import Submission
 from pb_jax.errors import InputError
 from pb_jax.runs import Run
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.scenes.scene import Scene
+from pb_jax.scenes.store import UNLABELLED_GROUP, Prepared
+from pb_jax.system import mapped
+from pb_jax.system.status import say
 
 _SUBMISSIONS = {name: module.SUBMISSION for name, module in DATASETS.items() if hasattr(module, "SUBMISSION")}
 
@@ -34,7 +34,7 @@ def submit(run: Run | PathLike, data: Data, out: PathLike, *, votes: int = 1) ->
     for prepared in found.prepared:
         prepared.check_serves(run.settings)
     _check_classes(found.prepared[0].folder, run.classes, submission)
-    inputs.usable(scenes, run.settings)
+    usable(scenes, run.settings)
     submission.warn_if_incomplete(target, [scene.name for scene in scenes])
 
     def chunks(scene: Scene, labels: np.ndarray) -> Iterator[np.ndarray]:

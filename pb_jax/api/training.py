@@ -8,24 +8,26 @@ from typing import Any
 
 import jax
 
-from pb_jax import devices
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Classes, Columns, Config, Data, Inputs, PathLike
 from pb_jax.api.run_plan import plan_run
+from pb_jax.api.settling import derived_from_clouds
+from pb_jax.api.splits import labelled_scenes, report_classes, split_for_training
 from pb_jax.config import Settings, given
-from pb_jax.console import say
-from pb_jax.data import likeness, stored_batches
+from pb_jax.data import profile, stored_batches
 from pb_jax.data.batch import Batch
 from pb_jax.data.calibrate import calibrate, cut_shares
 from pb_jax.data.centres import Centres
-from pb_jax.data.classes import ClassTable
 from pb_jax.data.sampling import training_batch
-from pb_jax.data.scene import Scene
 from pb_jax.errors import InputError
 from pb_jax.models.build import count_parameters
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runs.manifest import Manifest
-from pb_jax.runtime import setup_jax
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.scenes.scene import Scene
+from pb_jax.system import devices
+from pb_jax.system.jax_setup import setup_jax
+from pb_jax.system.status import say
 from pb_jax.training.loop import fit
 
 _FEW_STEPS = 50
@@ -65,10 +67,10 @@ def train(
         settings = settings.updated({"data.score_absent": True})
     say(f"Device: {devices.describe()}")
 
-    settings = inputs.derived_from_clouds(settings, own.sources, held.sources)
+    settings = derived_from_clouds(settings, own.sources, held.sources)
     with inputs.scratch_folder() as scratch:
-        training, validation = inputs.split_for_training(own.scenes(settings, scratch), settings)
-        validation += held.scenes(settings, scratch)
+        training, validation = split_for_training(labelled_scenes(own, settings, scratch), settings)
+        validation += labelled_scenes(held, settings, scratch)
         training = _without(validation, training)
         _report_splits(training, validation, settings)
         settings = settings if plan.resumed else calibrate(settings, training)
@@ -79,7 +81,7 @@ def train(
             settings=settings,
             stated=plan.stated,
             scenes=[scene.folder.name for scene in training],
-            profile=likeness.profile(training, settings.data),
+            profile=profile.profile(training, settings.data),
             origin=plan.origin,
         )
         with folder.writing(manifest), devices.memory_advice(advice):
@@ -119,7 +121,7 @@ def _report_splits(training: Sequence[Scene], validation: Sequence[Scene], setti
     ):
         if not scenes:
             continue
-        inputs.report_classes(title, scenes, table)
+        report_classes(title, scenes, table)
         present = {code for scene in scenes for code, count in scene.code_counts.items() if count}
         if absent := [name for name, codes in zip(table.names, table.codes, strict=True) if present.isdisjoint(codes)]:
             say(f"  warning: no point has the class {' or '.join(map(repr, absent))}, so {effect}")

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pb_jax.api.inputs import Classes, Columns, Item, PathLike, one_cloud, requested_settings
+from pb_jax.api.inputs import Classes, Columns, Item, PathLike, one_cloud
+from pb_jax.api.settling import requested_settings
 from pb_jax.config import given
-from pb_jax.console import say
-from pb_jax.data.classes import ClassTable
 from pb_jax.errors import InputError
 from pb_jax.io import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.cloud import spans
 from pb_jax.io.fields import canonical
-from pb_jax.viz import roles
-from pb_jax.viz.layers import Drawing
-from pb_jax.viz.page import page_html
-from pb_jax.viz.panels import panels_png
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.system.status import say
+from pb_jax.viz.cloud import roles
+from pb_jax.viz.cloud.layers import Drawing
+from pb_jax.viz.cloud.page import page_html
+from pb_jax.viz.cloud.panels import panels_png
+from pb_jax.viz.cloud.sample import Sample, matching_labels, take_sample
 from pb_jax.viz.picture import Picture, format_for, save
-from pb_jax.viz.sample import Sample, matching_labels, take_sample
 
 if TYPE_CHECKING:
     from pb_jax.runs import Run
@@ -61,7 +62,7 @@ def view(
     sample = take_sample(source, max_points, [*roles.SHOWN_FIELDS, field or LABEL])
     true_codes = matching_labels(sample, true) if true else None
     if run is not None:
-        from pb_jax.api.predicting import load  # here, since it imports JAX
+        from pb_jax.api.loading import load  # here, since it imports JAX
 
         run = load(run)
         table = run.classes

@@ -46,6 +46,6 @@ def join_processes(coordinator: str | None, processes: int | None, process_id: i
 
 
 def parsed_changes(changes: list[str] | None) -> dict[str, Any]:
-    from pb_jax.config_files import parse_assignments
+    from pb_jax.config.files import parse_assignments
 
     return parse_assignments(changes or [])

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pb_jax.airborne.presets import is_airborne
+from pb_jax.airborne.roles import check_structures, fitting_structures
 from pb_jax.config import AugmentSettings, Settings, given
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop
 from pb_jax.data.features import field_scaling, spread
-from pb_jax.data.presets import is_airborne
 from pb_jax.data.pyramid import recipe_of
-from pb_jax.data.roles import check_structures, fitting_structures
 from pb_jax.data.sampling import draw_crop
-from pb_jax.data.scene import Scene
+from pb_jax.scenes.scene import Scene
 
 # The default crop, close up and from the air: its radius in cells on a single surface, such as open ground, and
 # the points that a typical one may hold. Where surfaces stack up, the radius shrinks.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pb_jax.data import mapped
-from pb_jax.data.classes import MAX_CLASSES
-from pb_jax.data.scene import Scene
 from pb_jax.errors import InputError
 from pb_jax.geometry.grid import assign_cells
+from pb_jax.scenes.classes import MAX_CLASSES
+from pb_jax.scenes.scene import Scene
+from pb_jax.system import mapped
 
 _CENTRE_SPACING = 0.2  # between candidate centres, in crop radii
 _PIECE_CELLS = 2**15

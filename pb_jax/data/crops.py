@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from pb_jax.airborne.roofs import heights_over_roofs
 from pb_jax.config import Settings, given
 from pb_jax.data.augment import map_directions
 from pb_jax.data.batch import Batch, Targets
 from pb_jax.data.features import CropView, compute_features, feature_columns
 from pb_jax.data.pyramid import connected_levels, recipe_of
-from pb_jax.data.roofs import heights_over_roofs
-from pb_jax.data.scene import Scene
+from pb_jax.scenes.scene import Scene
 
 _PER_POINT = ("rows", "rank", "points", "over_roof", "labels", "features")
 

@@ -8,13 +8,13 @@ import numpy as np
 from pb_jax.config import Settings, given
 from pb_jax.data.augment import map_directions
 from pb_jax.data.distort import recolour
-from pb_jax.data.scene import Scene, full_colour
 from pb_jax.errors import InputError
 from pb_jax.geometry.normals import fit_planes, orient_normals
 from pb_jax.geometry.radius import NEAREST, radius_neighbors
 from pb_jax.geometry.relief import floor_of, heights_above_ground
 from pb_jax.io import COLOUR, LABEL
 from pb_jax.io.fields import NORMAL
+from pb_jax.scenes.scene import Scene, full_colour
 
 _SAMPLED_SCENES = 256
 _GROUND_WINDOWS = (3, 9, 27)  # in pixels of two cells

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from pb_jax.airborne.roles import Roles
+from pb_jax.airborne.structures import with_house, with_yard
 from pb_jax.config import Settings, given
 from pb_jax.data.augment import random_matrix, slope_matrix
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop, assemble, cut, fit
 from pb_jax.data.distort import banked, bend, rebuilt
-from pb_jax.data.roles import Roles
-from pb_jax.data.structures import with_house, with_yard
 from pb_jax.geometry.grid import assign_cells, cell_members
 
 _CENTRE_NOISE = 0.1  # in crop radii

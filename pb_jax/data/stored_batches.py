@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from pb_jax.config import Settings, given
-from pb_jax.console import say, tracked
+from pb_jax.config.stored import BEFORE_IT_EXISTED
 from pb_jax.data.batch import Batch, Level, Targets
 from pb_jax.data.centres import Centres
 from pb_jax.data.sampling import training_batch
-from pb_jax.data.scene import Scene, load_array, read_versioned
-from pb_jax.data.stored_settings import BEFORE_IT_EXISTED
 from pb_jax.errors import InputError
 from pb_jax.io import write_json
-from pb_jax.runtime import ordered_map
+from pb_jax.scenes.scene import Scene, load_array, read_versioned
+from pb_jax.system.parallel import ordered_map
+from pb_jax.system.status import say, tracked
 
 FORMAT = 1
 MANIFEST = "batches.json"

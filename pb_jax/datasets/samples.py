@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pooch
 
-from pb_jax.console import say
 from pb_jax.datasets import synthetic
 from pb_jax.errors import InputError
 from pb_jax.io import write_cloud
-from pb_jax.runtime import cache_dir
+from pb_jax.system.resources import cache_dir
+from pb_jax.system.status import say
 
 
 class SampleTiles(NamedTuple):

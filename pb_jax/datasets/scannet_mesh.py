@@ -7,8 +7,8 @@ import numpy as np
 from pb_jax.errors import InputError
 from pb_jax.io import COLOUR, PointCloud, read_cloud
 from pb_jax.io.fields import NORMAL
-from pb_jax.io.ply_body import vertex_bytes
-from pb_jax.io.ply_header import read_header
+from pb_jax.io.formats.ply_body import vertex_bytes
+from pb_jax.io.formats.ply_header import read_header
 from pb_jax.io.streams import open_input, read_at
 
 

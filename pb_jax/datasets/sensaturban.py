@@ -12,7 +12,8 @@ import numpy as np
 from pb_jax.datasets.folders import entries, find_release
 from pb_jax.datasets.submission import Submission
 from pb_jax.errors import InputError
-from pb_jax.io import LABEL, PointCloud, Source, file_source, ply
+from pb_jax.io import LABEL, PointCloud, Source, file_source
+from pb_jax.io.formats import ply
 from pb_jax.io.streams import open_input
 
 log = logging.getLogger(__name__)

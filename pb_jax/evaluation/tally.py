@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from pb_jax.data import mapped
-from pb_jax.data.scene import Scene
 from pb_jax.evaluation import metrics
 from pb_jax.evaluation.tiles import scene_tiles
 from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means
 from pb_jax.geometry.knn import KDTree
-from pb_jax.runtime import cores
+from pb_jax.scenes.scene import Scene
+from pb_jax.system import mapped
+from pb_jax.system.resources import cores
 
 BOUNDARY_RADIUS_CELLS = 2.5  # well inside the block of context that a tile has around it
 _ROWS = 200_000

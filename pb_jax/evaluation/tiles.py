@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pb_jax.data.scene import BLOCK_CELLS, Scene
+from pb_jax.scenes.scene import BLOCK_CELLS, Scene
 
 TILE_CELLS = 1_000_000
 

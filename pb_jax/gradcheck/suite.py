@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from pb_jax.config import Settings, given
-from pb_jax.console import tracked
 from pb_jax.data.batch import Batch, Targets, pack
 from pb_jax.data.features import feature_count
 from pb_jax.data.pyramid import connected_levels, recipe_of
@@ -17,6 +16,7 @@ from pb_jax.geometry.knn import KDTree
 from pb_jax.gradcheck.differences import GradientCheck, check_gradients, in_float64
 from pb_jax.gradcheck.operations import cases
 from pb_jax.models.build import initial_variables
+from pb_jax.system.status import tracked
 from pb_jax.training.step import training_losses
 
 MAX_WIDTH = 16  # a wider network has the same layers and rules, and only takes longer

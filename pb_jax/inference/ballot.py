@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pb_jax.config import Settings, given
-from pb_jax.data import mapped
 from pb_jax.data.augment import map_directions
-from pb_jax.data.scene import Scene
 from pb_jax.geometry.jit import kernel
 from pb_jax.inference.covering import Piece
+from pb_jax.scenes.scene import Scene
+from pb_jax.system import mapped
 
 _UNTURNED = np.eye(3)
 

@@ -13,8 +13,8 @@ from pb_jax.config import Settings, given
 from pb_jax.data.augment import random_matrix, view_matrix
 from pb_jax.data.batch import Batch
 from pb_jax.data.crops import Crop, assemble, cut, fit
-from pb_jax.data.scene import COLUMN_CELLS, Scene
 from pb_jax.geometry.grid import assign_cells, cell_members
+from pb_jax.scenes.scene import COLUMN_CELLS, Scene
 
 # The side of a core in crop radii. A round crop reaches a little past its core's corners, and columns overlap by
 # half, as in PointNet++'s sliding test.

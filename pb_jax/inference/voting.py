@@ -11,16 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pb_jax import devices, ops
+from pb_jax import ops
 from pb_jax.config import Settings, given
 from pb_jax.data.batch import Batch, pack
-from pb_jax.data.scene import Scene
 from pb_jax.inference.ballot import Ballot
 from pb_jax.inference.ballot import CellPrediction as CellPrediction
 from pb_jax.inference.covering import Covering, Piece
 from pb_jax.models.build import Variables, build_model
 from pb_jax.models.streams import Outputs, PushTheBoundary, boundary_probability
-from pb_jax.runtime import cores, ordered_map, release_abandoned_memory
+from pb_jax.scenes.scene import Scene
+from pb_jax.system import devices
+from pb_jax.system.allocator import release_abandoned_memory
+from pb_jax.system.parallel import ordered_map
+from pb_jax.system.resources import cores
 
 _OPEN_PACKS = 4
 _PACKERS = 4  # threads; each holds two batches on the device

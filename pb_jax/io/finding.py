@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pb_jax.errors import InputError
-from pb_jax.io.columns import NotACloud
 from pb_jax.io.formats import FORMATS, SUFFIXES, format_of
+from pb_jax.io.formats.columns import NotACloud
 from pb_jax.io.reading import file_source
 
 log = logging.getLogger(__name__)

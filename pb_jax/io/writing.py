@@ -12,11 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pb_jax.errors import InputError
-from pb_jax.io import ply
 from pb_jax.io.atomic import atomic_path
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.fields import AXES, canonical
-from pb_jax.io.formats import COPIED, WRITTEN, format_of, module_of, options
+from pb_jax.io.formats import COPIED, WRITTEN, format_of, module_of, options, ply
 from pb_jax.io.prediction import FieldsOf, Prediction
 from pb_jax.io.reading import array_source, file_source, stored_source
 from pb_jax.io.streams import open_input
@@ -61,7 +60,7 @@ def check_writable(
     strictest = module_of(target) if format_of(target) == "las" and field is None else ply
     strictest.check_codes(target, [*codes, *keep_codes])
     if format_of(source) == format_of(target) == "las":
-        from pb_jax.io import las, las_copy
+        from pb_jax.io.formats import las, las_copy
 
         with open_input(source) as stream:
             las_copy.point_format_for(stream, codes if field is None else ())
@@ -101,7 +100,7 @@ def write_labelled(
             earlier = module_of(source).replaceable_fields(stream) if format_of(source) in WRITTEN else set()
             _convert(stored_source(source, columns), earlier, out, target, prediction)
         elif format_of(source) == "las":
-            from pb_jax.io import las, las_copy
+            from pb_jax.io.formats import las, las_copy
 
             las_copy.copy(stream, out, las.is_laz(target), prediction)
         else:

@@ -1,13 +1,13 @@
 """Linen modules. Arrays have a leading pack axis, as in `Batch`."""
 
 from pb_jax.models.backbone import Backbone, Interpolation
+from pb_jax.models.backbones.kpconv import KPConv
+from pb_jax.models.backbones.minkunet import MinkUNet
+from pb_jax.models.backbones.pointnet2 import PointNet2
+from pb_jax.models.backbones.transformer import PointTransformer
 from pb_jax.models.build import build_model
-from pb_jax.models.kpconv import KPConv
-from pb_jax.models.minkunet import MinkUNet
-from pb_jax.models.pointnet2 import PointNet2
 from pb_jax.models.retro import RetroFPN
 from pb_jax.models.streams import Outputs, PushTheBoundary
-from pb_jax.models.transformer import PointTransformer
 
 __all__ = [
     "Backbone",

@@ -13,13 +13,13 @@ from pb_jax.data.calibrate import default_r
 from pb_jax.data.features import feature_count
 from pb_jax.data.pyramid import connected_levels
 from pb_jax.models.backbone import Backbone
-from pb_jax.models.kpconv import KPConv
+from pb_jax.models.backbones.kpconv import KPConv
+from pb_jax.models.backbones.minkunet import MinkUNet
+from pb_jax.models.backbones.pointnet2 import PointNet2
+from pb_jax.models.backbones.transformer import PointTransformer
 from pb_jax.models.layers import leaky_relu
-from pb_jax.models.minkunet import MinkUNet
-from pb_jax.models.pointnet2 import PointNet2
 from pb_jax.models.retro import RetroFPN
 from pb_jax.models.streams import PushTheBoundary
-from pb_jax.models.transformer import PointTransformer
 
 Variables = dict[str, Any]  # "params", "batch_stats" and, for KPConv, "constants"
 

@@ -15,7 +15,7 @@ from typing import Any
 from orbax.checkpoint import v1 as ocp
 
 from pb_jax.errors import InputError
-from pb_jax.runtime import Team
+from pb_jax.system.parallel import Team
 
 _KEPT = 3
 

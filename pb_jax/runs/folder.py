@@ -10,15 +10,15 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pb_jax.config import Settings, given
-from pb_jax.data.classes import ClassTable
-from pb_jax.data.likeness import Profile
-from pb_jax.devices import replicate
+from pb_jax.data.profile import Profile
 from pb_jax.errors import InputError
 from pb_jax.models.build import Variables
 from pb_jax.runs.checkpoints import Checkpoints
 from pb_jax.runs.manifest import Manifest
 from pb_jax.runs.metrics import Metrics
-from pb_jax.runtime import Team
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.system.devices import replicate
+from pb_jax.system.parallel import Team
 
 MANIFEST = "run.json"
 _LOCK = ".lock"

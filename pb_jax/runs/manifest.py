@@ -6,11 +6,11 @@ from typing import Any
 import pydantic
 
 from pb_jax.config import Settings
-from pb_jax.data.likeness import Profile
-from pb_jax.data.scene import read_versioned
-from pb_jax.data.stored_settings import stored_settings
+from pb_jax.config.stored import stored_settings
+from pb_jax.data.profile import Profile
 from pb_jax.errors import InputError
 from pb_jax.io import write_json
+from pb_jax.scenes.scene import read_versioned
 
 FORMAT = 1
 # These change what a run reports and when it saves, not what it learns.

@@ -8,7 +8,7 @@ from typing import Any
 
 from pb_jax.io import atomic_path
 from pb_jax.runs.tensorboard import TensorBoardLog
-from pb_jax.runtime import Team
+from pb_jax.system.parallel import Team
 
 
 class Metrics:

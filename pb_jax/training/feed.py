@@ -4,10 +4,11 @@ import itertools
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
 
-from pb_jax import devices
 from pb_jax.data.batch import Batch
-from pb_jax.runtime import cores, ordered_map
-from pb_jax.workers import in_processes
+from pb_jax.system import devices
+from pb_jax.system.parallel import ordered_map
+from pb_jax.system.resources import cores
+from pb_jax.system.workers import in_processes
 
 _THREADS = 4  # more only fight over the GIL
 

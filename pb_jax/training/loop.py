@@ -12,15 +12,16 @@ from typing import NoReturn
 import jax
 import numpy as np
 
-from pb_jax import devices
 from pb_jax.config import Settings
-from pb_jax.console import progress_bar, say
 from pb_jax.data.batch import Batch
-from pb_jax.data.scene import Scene
 from pb_jax.errors import InputError
 from pb_jax.models.build import Variables
 from pb_jax.runs import RunFolder
-from pb_jax.runtime import Team, release_abandoned_memory
+from pb_jax.scenes.scene import Scene
+from pb_jax.system import devices
+from pb_jax.system.allocator import release_abandoned_memory
+from pb_jax.system.parallel import Team
+from pb_jax.system.status import progress_bar, say
 from pb_jax.training.clock import Clock
 from pb_jax.training.feed import batches_from
 from pb_jax.training.losses import Losses

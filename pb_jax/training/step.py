@@ -10,10 +10,10 @@ from jax import Array
 
 from pb_jax.config import Settings, given, per_level
 from pb_jax.data.batch import Batch
-from pb_jax.devices import COMPILER_OPTIONS
+from pb_jax.models.backbones.kpconv import OFFSETS, PENALTIES
 from pb_jax.models.build import Variables, build_model, initial_variables
-from pb_jax.models.kpconv import OFFSETS, PENALTIES
 from pb_jax.models.layers import NORM_RATE
+from pb_jax.system.devices import COMPILER_OPTIONS
 from pb_jax.training.augment import drop_features, turn_crops
 from pb_jax.training.losses import Losses, level_losses, total_loss
 from pb_jax.training.optimizer import build_optimizer, learning_rate, momentum, norm_rate

@@ -7,11 +7,11 @@ import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from pb_jax.config import Settings, given
-from pb_jax.console import say
-from pb_jax.data.classes import ClassTable
 from pb_jax.errors import InputError
 from pb_jax.models.build import Variables, initial_variables
 from pb_jax.runs import Run
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.system.status import say
 
 Key = tuple[str, ...]  # collection, modules from the outside in, array
 

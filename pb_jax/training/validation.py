@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from pb_jax import devices
 from pb_jax.config import Settings, given
-from pb_jax.console import say
-from pb_jax.data.classes import ClassTable
-from pb_jax.data.scene import Scene
 from pb_jax.evaluation.tally import class_report, raw_confusion
 from pb_jax.inference.covering import Covering
 from pb_jax.inference.voting import predict_scene
 from pb_jax.models.build import Variables
-from pb_jax.runtime import Team
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.scenes.scene import Scene
+from pb_jax.system import devices
+from pb_jax.system.parallel import Team
+from pb_jax.system.status import say
 
 # Each cloud costs a pass over its points, and a lone crop would always lie at its edge.
 _CROPS_PER_SCENE = 8

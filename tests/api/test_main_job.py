@@ -109,7 +109,7 @@ def test_a_stray_point_changes_no_other_prediction(home, stray):
 def test_votes_on_disk_give_what_votes_in_memory_give(home, monkeypatch):
     cloud, run = village(7), pb_jax.load(home / "run")
     expected = pb_jax.predict(run, cloud)
-    monkeypatch.setattr("pb_jax.data.mapped.WINDOW_BYTES", 4096)
+    monkeypatch.setattr("pb_jax.system.mapped.WINDOW_BYTES", 4096)
     monkeypatch.setattr("pb_jax.io.cloud.CHUNK_POINTS", 1000)
     jax.tree.map(np.testing.assert_array_equal, pb_jax.predict(run, cloud), expected)
 
@@ -175,7 +175,7 @@ def test_a_full_disk_stops_a_folder_job_at_once(home, tmp_path, command, monkeyp
     def full(*arguments):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("pb_jax.data.mapped.new_file", full)
+    monkeypatch.setattr("pb_jax.system.mapped.new_file", full)
     status, _, messages = command("predict", home / "run", home / "train", "--out", tmp_path)
     assert status == 1 and messages.count("error: ") == 1 and "No space left" in messages
 

@@ -1,6 +1,6 @@
 """Where `predict_files` puts its copies."""
 
-from pb_jax.api.targets import targets_of
+from pb_jax.surveys.paths import targets_of
 
 
 def test_subfolders_are_kept_even_if_only_one_holds_clouds(tmp_path):

@@ -10,9 +10,9 @@ import pytest
 
 import pb_jax
 from pb_jax.api import evaluating, submitting
-from pb_jax.data.classes import ClassTable
-from pb_jax.data.store import Prepared
 from pb_jax.errors import InputError
+from pb_jax.scenes.classes import ClassTable
+from pb_jax.scenes.store import Prepared
 from tests.helpers import ROOT, sets, village
 from tests.layouts import write_scannet, write_semantickitti
 

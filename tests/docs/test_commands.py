@@ -7,9 +7,9 @@ import pytest
 import typer
 
 from pb_jax import InputError
-from pb_jax.api.inputs import requested_settings
+from pb_jax.api.settling import requested_settings
 from pb_jax.cli import app
-from pb_jax.config_files import parse_assignments
+from pb_jax.config.files import parse_assignments
 from pb_jax.datasets import DATASETS
 from tests.docs import manual
 from tests.docs.parsing import options_of, parse

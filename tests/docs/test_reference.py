@@ -8,7 +8,7 @@ import pytest
 
 import pb_jax
 from pb_jax.config import Settings
-from pb_jax.config_files import from_config, parse_assignments
+from pb_jax.config.files import from_config, parse_assignments
 from tests.docs import manual
 from tests.helpers import ROOT
 

@@ -7,11 +7,11 @@ import pytest
 from flax.traverse_util import unflatten_dict
 
 from pb_jax import load_config, ops
-from pb_jax.config_files import from_config
+from pb_jax.config.files import from_config
 from pb_jax.data.batch import Batch, Level, pack
 from pb_jax.data.pyramid import connected_levels, recipe_of
-from pb_jax.models import kpconv, minkunet
-from pb_jax.models.attention import AttentionBlock
+from pb_jax.models.backbones import kpconv, minkunet
+from pb_jax.models.backbones.attention import AttentionBlock
 from pb_jax.models.build import count_parameters
 from pb_jax.models.grouping import Vicinity
 from pb_jax.ops import sparse

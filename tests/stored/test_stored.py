@@ -10,11 +10,10 @@ import pytest
 
 import pb_jax
 from pb_jax import InputError
-from pb_jax.config import Settings
-from pb_jax.data import stored_settings
-from pb_jax.data.store import Prepared
+from pb_jax.config import Settings, stored
 from pb_jax.data.stored_batches import StoredBatches
 from pb_jax.runs import RunFolder
+from pb_jax.scenes.store import Prepared
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.npz"))
 
@@ -64,14 +63,14 @@ def test_stored_scenes_and_batches_hold_the_cloud(home):
 @pytest.mark.parametrize("manifest", ["run/run.json", "prepared/prepared.json"])
 def test_no_setting_of_a_stored_folder_is_left_to_a_default(home, manifest):
     tree = json.loads((home / manifest).read_text())["settings"]
-    stored = {f"{name}.{key}" for name, section in tree.items() for key in section}
-    added = Settings().flat().keys() - stored - stored_settings.BEFORE_IT_EXISTED.keys()
+    keys = {f"{name}.{key}" for name, section in tree.items() for key in section}
+    added = Settings().flat().keys() - keys - stored.BEFORE_IT_EXISTED.keys()
     assert not added, "list these in BEFORE_IT_EXISTED; or, if this version is not released, run make.py again"
 
 
 def test_an_added_setting_has_its_old_meaning_and_not_its_default(home, monkeypatch):
     edit_settings(home, lambda tree: tree["model"].pop("alpha"))
-    monkeypatch.setitem(stored_settings.BEFORE_IT_EXISTED, "model.alpha", 7.0)
+    monkeypatch.setitem(stored.BEFORE_IT_EXISTED, "model.alpha", 7.0)
     assert RunFolder(home / "run").settings().model.alpha == 7.0
 
 

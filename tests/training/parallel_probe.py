@@ -5,9 +5,9 @@ import sys
 import jax
 import numpy as np
 
-from pb_jax import devices
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.models.build import initial_variables
+from pb_jax.system import devices
 from pb_jax.training.step import loss_and_gradients
 from tests.helpers import village_settings
 

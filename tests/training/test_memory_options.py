@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from jax.flatten_util import ravel_pytree
 
-from pb_jax.devices import memory_advice
 from pb_jax.errors import InputError
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.models.build import initial_variables
+from pb_jax.system.devices import memory_advice
 from pb_jax.training.step import accumulated
 from tests.helpers import error, village_settings
 

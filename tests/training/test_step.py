@@ -4,7 +4,7 @@ import pytest
 
 from pb_jax import load_config
 from pb_jax.config import TrainSettings
-from pb_jax.config_files import from_config
+from pb_jax.config.files import from_config
 from pb_jax.data.centres import Centres
 from pb_jax.data.sampling import training_batch
 from pb_jax.data.stored_batches import StoredBatches, write_batches

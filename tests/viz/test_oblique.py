@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pb_jax.datasets.synthetic import CLASSES, make_room
-from pb_jax.viz.oblique import look
+from pb_jax.viz.cloud.oblique import look
 
 SHAPE = (120, 150)
 

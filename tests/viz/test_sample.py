@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 
 from pb_jax.io import PointCloud, Source
-from pb_jax.viz.sample import take_sample
+from pb_jax.viz.cloud.sample import take_sample
 
 
 def line(total, chunk):

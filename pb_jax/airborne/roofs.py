@@ -1,0 +1,50 @@
+"""A scene's table of the ground under its roofs: written once, and looked up for each crop."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pb_jax.airborne.terrain import STOREY, ground_under_roofs, lowest_points
+
+_LEAST_PIXEL = 2.0  # metres; most pixels this large have a return from the ground, even in a wood
+_WINDOW_PIXELS, _MARGIN_PIXELS = 400_000, 160  # a window takes about 140 MB
+_MILLIMETRE = 1e-3
+
+
+def _pixel_size(grid: float) -> float:
+    return max(_LEAST_PIXEL, 4 * grid)
+
+
+def _keys(points: np.ndarray, grid: float) -> np.ndarray:
+    x, y = np.floor(points[:, :2] / _pixel_size(grid)).astype(np.int64).T
+    return (x << 32) + y
+
+
+def roof_table(chunks: Iterable[np.ndarray], grid: float) -> np.ndarray:
+    """[2, pixels]: sorted keys, and the ground's z in millimetres. `chunks` hold all points [n, 3] of a scene."""
+    size = _pixel_size(grid)
+    under = _in_windows(np.vstack([lowest_points(points, size) for points in chunks]), size)
+    table = np.stack([_keys(under, grid), np.round(under[:, 2] / _MILLIMETRE).astype(np.int64)])
+    return table.take(np.argsort(table[0]), axis=1)
+
+
+def _in_windows(lowest: np.ndarray, size: float) -> np.ndarray:
+    """`ground_under_roofs` in bounded memory: a large raster is halved, and each half sees a margin of the other."""
+    low, high, margin = lowest[:, :2].min(axis=0), lowest[:, :2].max(axis=0), _MARGIN_PIXELS * size
+    axis = int((high - low).argmax())
+    if len(lowest) <= _WINDOW_PIXELS or high[axis] - low[axis] <= 3 * margin:
+        return ground_under_roofs(lowest_points(lowest, size), size)
+    middle = (low[axis] + high[axis]) / 2
+    first = _in_windows(lowest[lowest[:, axis] < middle + margin], size)
+    second = _in_windows(lowest[lowest[:, axis] >= middle - margin], size)
+    return np.vstack([first[first[:, axis] < middle], second[second[:, axis] >= middle]])
+
+
+def heights_over_roofs(table: np.ndarray, points: np.ndarray, grid: float) -> np.ndarray:
+    """[n] metres above the ground for those `points` [n, 3] that lie on or over a roof, and −inf for the others."""
+    if not table.size:
+        return np.full(len(points), -np.inf, np.float32)
+    keys = _keys(points, grid)
+    places = np.searchsorted(table[0, :-1], keys)
+    heights = (points[:, 2] - table[1, places] * _MILLIMETRE).astype(np.float32)
+    return np.where((table[0, places] == keys) & (heights > STOREY), heights, -np.inf)

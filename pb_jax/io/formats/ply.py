@@ -1,0 +1,109 @@
+"""Reads PLY files, writes new ones, and copies them with a prediction."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from pb_jax.errors import InputError
+from pb_jax.io.cloud import COLOUR, LABEL, PointCloud
+from pb_jax.io.fields import AXES, NORMAL
+from pb_jax.io.formats.ply_body import text_rows, vertex_bytes
+from pb_jax.io.formats.ply_header import Header, property_line, read_header
+from pb_jax.io.formats.records import cloud_of, label_type, packed, read_records, record_type
+from pb_jax.io.formats.rows import as_text, edited, typed_columns, write_lines
+from pb_jax.io.prediction import Prediction
+from pb_jax.io.streams import copy_bytes, size_of
+from pb_jax.io.summary import Column, Summary
+
+_WELL_KNOWN = {*AXES, *COLOUR, *NORMAL, "alpha"}
+_INT32 = np.iinfo(np.int32)
+
+
+def count_points(stream: BinaryIO) -> int:
+    return read_header(stream).vertex.count
+
+
+def read(stream: BinaryIO) -> Iterator[PointCloud]:
+    header = read_header(stream)
+    if header.order:
+        start, _ = vertex_bytes(stream, header)
+        for _, records in read_records(stream, start, header.vertex.count, record_type(header.types, header.order)):
+            yield cloud_of({name: records[name] for name in header.properties})
+    else:
+        for element, rows, lines in text_rows(stream, header):
+            if element is header.vertex:
+                yield cloud_of(typed_columns(stream.name, rows, lines, header.types))
+
+
+def check_codes(target: Path, codes: Iterable[int]) -> None:
+    if beyond := [code for code in codes if not _INT32.min <= code <= _INT32.max]:
+        raise InputError(f"{target}: the class code {beyond[0]} does not fit the 32 bits of a PLY integer")
+
+
+def write(out: BinaryIO, target: Path, summary: Summary, chunks: Iterable[PointCloud]) -> None:
+    """A binary file with double-precision coordinates."""
+    if LABEL in summary.columns:
+        check_codes(target, summary.columns[LABEL].whole or ())
+    types: dict[str, np.dtype] = dict.fromkeys(AXES, np.dtype(np.float64))
+    types |= {name: _storable(name, column) for name, column in summary.columns.items()}
+    lines = [b"ply", b"format binary_little_endian 1.0", b"element vertex %d" % summary.count]
+    lines += [property_line(_stored(name), dtype) for name, dtype in types.items()]
+    out.write(b"\n".join([*lines, b"end_header\n"]))
+    for chunk in chunks:
+        out.write(packed({**dict(zip(AXES, chunk.xyz.T, strict=True)), **chunk.fields}, record_type(types, "<")))
+
+
+def _storable(name: str, column: Column) -> np.dtype:
+    if name in COLOUR and column.dtype.itemsize > 2 and column.fits(0, 65535) and not column.fits(0, 1):
+        return np.dtype(np.uint8 if column.fits(0, 255) else np.uint16)  # viewers take floats to run from 0 to 1
+    if column.dtype.kind == "f" or column.dtype.itemsize < 8:
+        return column.dtype
+    return np.dtype(np.int32 if column.fits(_INT32.min, _INT32.max) else np.float64)  # PLY has no int64
+
+
+def _stored(name: str) -> str:
+    # CloudCompare's command line loads other properties only under this prefix.
+    return name if name in _WELL_KNOWN else f"scalar_{name}"
+
+
+def replaceable_fields(stream: BinaryIO) -> set[str]:
+    """Those that an earlier prediction may have left."""
+    properties = read_header(stream).properties
+    return {name for name, each in properties.items() if (each.name, each.dtype) == (_stored(name), "f4")}
+
+
+def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
+    """The file in its own encoding, with the prediction in place of or after the vertex properties."""
+    header = read_header(stream)
+    places = prediction.places(header.properties.keys() - replaceable_fields(stream))
+    types = header.types | {prediction.field: label_type(header.types.get(prediction.field), prediction.codes)}
+    types |= dict.fromkeys(places.values(), np.dtype(np.float32))
+    out.write(_changed_header(header, types))
+    if header.order:
+        start, stop = vertex_bytes(stream, header)
+        copy_bytes(stream, out, header.size, start)
+        for rows, records in read_records(stream, start, header.vertex.count, record_type(header.types, header.order)):
+            columns = {name: records[name] for name in header.properties}
+            out.write(packed(columns | prediction.values(rows, columns, places), record_type(types, header.order)))
+        copy_bytes(stream, out, stop, size_of(stream))
+    else:
+        for element, rows, lines in text_rows(stream, header):
+            if element is header.vertex:
+                columns = typed_columns(stream.name, rows, lines, header.types)
+                values = prediction.values(rows, columns, places)
+                changes = {list(types).index(name): as_text(each) for name, each in values.items()}
+                write_lines(out, edited(map(str.split, lines), changes))
+            else:
+                write_lines(out, lines)
+
+
+def _changed_header(header: Header, types: Mapping[str, np.dtype]) -> bytes:
+    lines = list(header.lines)
+    for name, each in header.properties.items():
+        if types[name] != each.dtype:
+            lines[each.line] = property_line(each.name, types[name])
+    end = header.vertex.properties[-1].line + 1
+    lines[end:end] = [property_line(_stored(name), types[name]) for name in types if name not in header.properties]
+    return b"\n".join([*lines, b""])

@@ -1,0 +1,224 @@
+"""A prepared cloud, memory-mapped from its folder. docs/stored-data.md describes the files."""
+
+import functools
+import json
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pb_jax.errors import InputError
+from pb_jax.geometry.jit import kernel
+from pb_jax.io.cloud import spans
+from pb_jax.scenes.outline import inside
+from pb_jax.system import mapped
+
+FORMAT = 1
+BLOCK_CELLS = 16  # cells are stored by vertical block, this many cells wide
+BLOCK_BITS = 24  # per axis in a block's key
+COLUMN_CELLS = 8192  # a cylinder or column reaches this far up and down: past any building, short of a stray point
+MAX_OPEN_SCENES = 96
+RAW_DTYPE = np.dtype([("cell", "<i4"), ("label", "<i2")])
+
+
+def cell_dtype(fields: int) -> np.dtype:
+    return np.dtype(
+        [
+            ("point", "<f8", (3,)),  # metres from the scene's origin
+            ("fields", "<f4", (fields,)),  # means of the raw values
+            ("normal", "<f4", (3,)),
+            ("direction", "<f4", (3,)),
+            ("label", "<i2"),
+            ("boundary", "?"),
+            ("has_direction", "?"),
+        ],
+        align=True,
+    )
+
+
+def full_colour(greatest: float) -> int:
+    """The value of white in a cloud whose greatest colour value is `greatest`. Some store 8 bits × 256."""
+    return 1 if greatest <= 1 else 255 if greatest <= 255 else 65280 if greatest % 256 == 0 else 65535
+
+
+def read_versioned(path: Path, version: int) -> dict:
+    """The JSON object at `path`, if this release can read its format."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        found = content["format"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: damaged, or not written by pb-jax ({error})") from error
+    if found != version:
+        raise InputError(f"{path}: has format {found}, but this release reads {version}; upgrade pb-jax")
+    return content
+
+
+def load_array(path: Path) -> np.ndarray:
+    """A read-only map of a .npy file."""
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (OSError, ValueError, EOFError) as error:
+        raise InputError(f"{path}: missing or cut off ({error}); delete its folder and prepare again") from error
+
+
+class _Arrays(NamedTuple):
+    cells: np.ndarray  # [M] of `cell_dtype`, mapped
+    blocks: np.ndarray  # [3, blocks]: sorted key, start, stop
+    roofs: np.ndarray  # `roofs.roof_table`
+
+
+class _OpenScenes:
+    """The arrays of the scenes used last. Each map holds a file open, and a process may have as few as 256."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()  # re-entered when the collector frees a scene in the middle of a call
+        self._arrays = OrderedDict[object, _Arrays]()
+        self._bytes_read = 0
+
+    def get(self, key: object, folder: Path) -> _Arrays:
+        with self._lock:
+            if key not in self._arrays:
+                tables = (np.array(load_array(folder / name)) for name in ("blocks.npy", "roofs.npy"))
+                self._arrays[key] = _Arrays(load_array(folder / "cells.npy"), *tables)
+                if len(self._arrays) > MAX_OPEN_SCENES:
+                    self._arrays.popitem(last=False)  # a thread that still uses it keeps it open until done
+            self._arrays.move_to_end(key)
+            return self._arrays[key]
+
+    def close(self, key: object) -> None:
+        with self._lock:
+            self._arrays.pop(key, None)
+
+    def count_read(self, size: int) -> None:
+        """Releases every map's pages each time a window's worth has been read."""
+        with self._lock:
+            self._bytes_read += size
+            if self._bytes_read > mapped.WINDOW_BYTES:
+                self._bytes_read = 0
+                for arrays in list(self._arrays.values()):
+                    mapped.release(arrays.cells)
+
+
+_OPEN = _OpenScenes()
+
+
+class Scene:
+    """The cells of one cloud, and the way back to its raw points. Its arrays are opened when used, by any thread."""
+
+    def __init__(self, folder: Path, name: str, group: str = "") -> None:
+        meta = read_versioned(folder / "scene.json", FORMAT)
+        self.folder, self.name, self.group = folder, name, group
+        self.points: int = meta["points"]  # raw
+        self._length: int = meta["cells"]
+        self.grid: float = meta["grid"]
+        self.origin = np.array(meta["origin"])  # [3] the least raw coordinates, stray points aside
+        self.extent = np.array(meta["extent"])  # [3] metres, likewise
+        self.field_ranges: dict[str, list[float]] = meta["fields"]  # least and greatest raw value
+        self.code_counts = {int(code): count for code, count in meta["codes"].items()}
+        self.strays: int = meta["strays"]  # the last cells, which lie far from all the others
+        # [2, 3] from the origin. Cells outside it, strays aside, are context from adjacent clouds.
+        self.own_box = np.array(meta["own_box"])
+        self._borrowed: int = meta["borrowed"]  # cells that hold only such context
+        self._key = object()  # not the folder, which may be deleted and made anew
+        weakref.finalize(self, _OPEN.close, self._key)  # an open map would keep a deleted file's disk space
+
+    def __len__(self) -> int:
+        return self._length
+
+    @property
+    def own_cells(self) -> int:
+        """How many cells hold points of the cloud itself."""
+        return len(self) - self._borrowed
+
+    @property
+    def cells(self) -> np.ndarray:
+        """[M] records of `cell_dtype`, mapped."""
+        return _OPEN.get(self._key, self.folder).cells
+
+    @property
+    def roofs(self) -> np.ndarray:
+        return _OPEN.get(self._key, self.folder).roofs
+
+    def cell_chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """All cells with their rows, a part at a time, of which only one is resident."""
+        cells = self.cells
+        for rows in spans(len(cells)):
+            yield rows, cells[rows]
+            mapped.release(cells)
+
+    def field(self, cells: np.ndarray, name: str) -> np.ndarray:
+        return cells["fields"][:, list(self.field_ranges).index(name)]
+
+    def near_own(self, points: np.ndarray, reach: float) -> np.ndarray:
+        """Whether each of `points` [n, 3] lies within `reach` of the cloud's own box."""
+        return inside(points, self.own_box + np.array([[-reach], [reach]]))
+
+    @property
+    def sample(self) -> np.ndarray:
+        """Evenly spaced cells of the cloud itself, enough for statistics. Read anew each time."""
+        count = len(self) - self.strays
+        cells = mapped.gather(self.cells, np.arange(0, count, max(1, count // 20_000)))
+        own = self.near_own(cells["point"], self.grid)
+        return cells[own] if own.any() else cells
+
+    @functools.cached_property
+    def intensity_quartiles(self) -> np.ndarray:
+        return np.quantile(self.field(self.sample, "intensity"), [0.25, 0.5, 0.75])
+
+    def raw(self, rows: slice) -> np.ndarray:
+        """The cell and the class index of the raw points at `rows`."""
+        return np.array(load_array(self.folder / "raw.npy")[rows])
+
+    def raw_chunks(self) -> Iterator[np.ndarray]:
+        return (self.raw(rows) for rows in spans(self.points))
+
+    def within(self, centre: np.ndarray, radius: float, shape: str) -> tuple[np.ndarray, np.ndarray]:
+        """The cells [n] in a sphere, cylinder or square column, and their squared distances over radius²."""
+        cells, blocks, _ = _OPEN.get(self._key, self.folder)
+        rows, squared = _within(
+            cells["point"],
+            blocks,
+            self.grid * BLOCK_CELLS,
+            np.asarray(centre, np.float64),
+            float(radius),
+            self.grid * COLUMN_CELLS,
+            shape == "sphere",
+            shape == "column",
+        )
+        _OPEN.count_read(len(rows) * cells.itemsize)
+        return rows, squared
+
+
+@kernel
+def _within(
+    points: np.ndarray,
+    blocks: np.ndarray,
+    block_size: float,
+    centre: np.ndarray,
+    radius: float,
+    height: float,
+    sphere: bool,
+    column: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    reach = radius + 1e-6 * block_size  # a barycentre may round across its block's edge
+    x0, x1 = int((centre[0] - reach) // block_size), int((centre[0] + reach) // block_size)
+    y0, y1 = int((centre[1] - reach) // block_size), int((centre[1] + reach) // block_size)
+    touched, candidates = [], 0
+    for x in range(x0, x1 + 1):
+        block = np.searchsorted(blocks[0], (x << BLOCK_BITS) + y0)
+        while block < blocks.shape[1] and blocks[0, block] <= (x << BLOCK_BITS) + y1:
+            touched.append(block)
+            candidates += blocks[2, block] - blocks[1, block]
+            block += 1
+    rows, distances, count = np.empty(candidates, np.int64), np.empty(candidates, np.float32), 0
+    for block in touched:
+        for i in range(blocks[1, block], blocks[2, block]):
+            dx, dy, dz = points[i, 0] - centre[0], points[i, 1] - centre[1], points[i, 2] - centre[2]
+            squared = max(dx * dx, dy * dy) if column else dx * dx + dy * dy + (dz * dz if sphere else 0.0)
+            rows[count], distances[count] = i, squared / radius**2
+            count += squared <= radius**2 and abs(dz) <= height
+    return rows[:count], distances[:count]

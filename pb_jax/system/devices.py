@@ -1,0 +1,90 @@
+"""Data parallelism: packs are split over devices, and everything else is copied to each."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from pb_jax.errors import InputError
+from pb_jax.system.jax_setup import setup_jax
+from pb_jax.system.parallel import Team
+from pb_jax.system.resources import cores
+
+# Tuning a Triton kernel for every matrix product triples a GPU's compile time, and cuBLAS is about as fast.
+COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+_WORKERS_PER_DEVICE = 16
+
+
+def connect(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
+    """Joins this process to others, on any machines, before JAX first computes.
+
+    `coordinator` is HOST:PORT of process 0. Under Slurm's `srun`, all three may be left out.
+    """
+    explicit = (coordinator, processes, process_id)
+    if None in explicit and "SLURM_STEP_NUM_TASKS" not in os.environ:
+        raise InputError("outside Slurm, --coordinator, --processes and --process-id are all needed")
+    if processes is not None and process_id is not None and not 0 <= process_id < processes:
+        raise InputError(f"--process-id must be from 0 to {processes - 1}, not {process_id}")
+    setup_jax()
+    # JAX listens on every interface by default, which a job on one machine has no need of.
+    local = coordinator is not None and coordinator.startswith(("127.", "localhost:", "[::1]"))
+    jax.distributed.initialize(*explicit, coordinator_bind_address=coordinator if local else None)
+    Team.rank, Team.size = jax.process_index(), jax.process_count()
+
+
+def describe() -> str:
+    device = jax.devices()[0]
+    text = f"{jax.device_count()} × " * (jax.device_count() > 1) + f"{device.platform} ({device.device_kind})"
+    if device.platform == "gpu":
+        precision = jax.config.values["jax_default_matmul_precision"]
+        text += f", matmul precision {precision or 'TF32 where the card has it'}"
+    return text + f" in {Team.size} processes" * (Team.size > 1)
+
+
+def data_workers() -> int:
+    """How many processes should build batches. None for a CPU, which threads keep up with, or with few cores."""
+    if jax.default_backend() == "cpu" or cores() < 4:
+        return 0
+    return min(cores() - 1, _WORKERS_PER_DEVICE * jax.local_device_count())
+
+
+def _placed(tree: Any, spec: PartitionSpec, local: bool) -> Any:
+    sharding = NamedSharding(Mesh(np.array(jax.local_devices() if local else jax.devices()), "packs"), spec)
+    if sharding.is_fully_addressable:
+        return jax.device_put(tree, sharding)
+    return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), tree)
+
+
+def split(batch: Any, *, local: bool = False) -> Any:
+    """Spreads this process's packs over its devices, as part of a global batch unless `local`."""
+    return _placed(batch, PartitionSpec("packs"), local)
+
+
+def replicate(tree: Any, *, local: bool = False) -> Any:
+    """A copy on every device, or on those of this process. Every process must pass the same values."""
+    return _placed(jax.device_get(tree) if Team.size > 1 else tree, PartitionSpec(), local)
+
+
+def own_packs(packs: int) -> range:
+    """The packs of a global batch that this process builds."""
+    return range(packs * Team.rank // Team.size, packs * (Team.rank + 1) // Team.size)
+
+
+def from_all(values: Any) -> np.ndarray:
+    """[processes, ...]: every process's `values`, in 32 bits if there are several. All must call it together."""
+    return np.asarray(values)[None] if Team.size == 1 else multihost_utils.process_allgather(np.asarray(values))
+
+
+@contextmanager
+def memory_advice(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise InputError(f"the device ran out of memory; {advice}") from error

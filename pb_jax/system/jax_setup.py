@@ -1,0 +1,18 @@
+"""The JAX options that training and prediction need. JAX is imported only when they are set."""
+
+import functools
+
+from pb_jax.system.allocator import keep_freed_memory
+from pb_jax.system.resources import cache_dir
+
+
+@functools.cache
+def setup_jax() -> None:
+    """Process-wide settings for training and prediction. A compilation cache that the user chose stays."""
+    keep_freed_memory()
+    import jax
+
+    # A queued CPU step would hold its own scratch memory, and gain nothing: the loader has its own threads.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))

@@ -1,0 +1,1 @@
+"""Draws one cloud, as an interactive page or a PNG."""

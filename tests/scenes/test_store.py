@@ -1,0 +1,92 @@
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from pb_jax.errors import InputError
+from pb_jax.io import file_source, write_cloud
+from pb_jax.scenes import store
+from pb_jax.scenes.prepare import Preparation, write_scene
+from tests.helpers import village, village_settings
+
+PREPARATION = Preparation.of(village_settings().data, labelled=True)
+
+# Uses the scene argv[2] and leaves unfinished work, until it is killed.
+OTHER_RUN = """
+import pathlib, sys
+from pb_jax.scenes import store
+from pb_jax.system import scratch as claims
+claim = claims.Claim(pathlib.Path(sys.argv[1]))
+claim.use(sys.argv[2])
+(claim.folder / "unfinished").touch()
+with claims.scratch_folder(claim.root.parent) as scratch:
+    print(scratch, flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def cached(tmp_path, monkeypatch):
+    """Gives the scene of a numbered tile, from a cache of the test's own."""
+    monkeypatch.setenv("PB_JAX_CACHE", str(tmp_path))
+
+    def scene(number):
+        write_cloud(tmp_path / "tile.ply", village(number, points=300))
+        return store.prepare_scenes([file_source(tmp_path / "tile.ply")], PREPARATION, tmp_path / "scenes")[0]
+
+    return scene
+
+
+def test_a_file_name_counts_only_in_a_data_set(tmp_path):
+    write_cloud(tmp_path / "wall_1.ply", village(points=300))
+    shutil.copy(tmp_path / "wall_1.ply", tmp_path / "door_1.PLY")
+    sources = [file_source(tmp_path / name) for name in ("wall_1.ply", "door_1.PLY")]
+    assert len({store.scene_key(source, PREPARATION) for source in sources}) == 1
+    assert len({store.scene_key(replace(source, group="Area_1"), PREPARATION) for source in sources}) == 2
+
+
+def test_a_file_that_changes_while_it_is_read_is_not_cached(tmp_path, monkeypatch, cached):
+    def after_a_change(source, *rest):
+        write_cloud(source.files[0], village(1, points=400))
+        write_scene(source, *rest)
+
+    monkeypatch.setattr(store, "write_scene", after_a_change)
+    with pytest.raises(InputError, match=r"tile\.ply: changed while"):
+        cached(0)
+    assert not list((tmp_path / "scenes").glob("*/scene.json"))
+
+
+def test_the_longest_unused_scene_goes_first_and_a_held_one_never(monkeypatch, cached):
+    held = cached(0)
+    folders = [held.folder, cached(1).folder, cached(2).folder]
+    for date, folder in enumerate(folders):
+        os.utime(folder, (date, date))
+    cached(1)
+    monkeypatch.setenv("PB_JAX_CACHE_GB", str(1.5e-9 * sum(path.stat().st_size for path in held.folder.iterdir())))
+    assert cached(3).folder.exists()
+    assert [folder.exists() for folder in folders] == [True, True, False]
+    monkeypatch.setenv("PB_JAX_CACHE_GB", "plenty")
+    with pytest.raises(InputError, match="PB_JAX_CACHE_GB"):
+        cached(0)
+
+
+def test_what_another_run_uses_stays_until_it_is_killed(tmp_path, monkeypatch, cached):
+    monkeypatch.setenv("PB_JAX_CACHE_GB", "0")
+    folder = cached(0).folder
+
+    def left_after_cleaning(number):
+        cached(number)
+        with scratch.scratch_folder(tmp_path) as own:
+            assert not list(own.iterdir())
+        assert not own.exists()
+        return folder.exists(), any(tmp_path.rglob("unfinished")), scratch.exists()
+
+    command = [sys.executable, "-c", OTHER_RUN, folder.parent, folder.name]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as other:
+        scratch = tmp_path / other.stdout.readline().strip()
+        assert left_after_cleaning(1) == (True, True, True)
+        other.kill()
+    assert left_after_cleaning(2) == (False, False, False)

@@ -1,0 +1,86 @@
+import itertools
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pb_jax.io import COLOUR, PointCloud, array_source
+from pb_jax.scenes.outline import outline
+from pb_jax.scenes.prepare import Preparation, read_records, write_scene
+from pb_jax.scenes.scene import Scene
+from pb_jax.surveys.context import Margins, adjoining
+from tests.helpers import scene_of, village, village_settings
+
+
+def box(x, y, side=50, z=0):
+    return [[x, y, z], [x + side, y + side, z + 10]]
+
+
+@pytest.mark.parametrize(
+    ("boxes", "expected"),
+    [
+        ([box(0, 0), box(50.1, 0), box(100, 50), box(300, 0)], [[1], [0, 2], [1], []]),
+        ([box(0, 0), box(40, 0)], [[], []]),
+        ([box(0, 0), box(0, 0, z=10)], [[], []]),
+        ([box(0, 0), box(3, 2), box(50, 0)], [[], [], []]),
+        ([box(0, 0, 1), box(0, 0, 1)], [[], []]),
+    ],
+    ids=["sides and corners", "overlapping", "storeys", "touching by chance", "smaller than a seam"],
+)
+def test_which_clouds_adjoin(boxes, expected):
+    assert adjoining(np.array(boxes, float), 0.5) == expected
+
+
+def scenes_with_context(sources, settings, folder):
+    preparation = Preparation.of(settings.data, labelled=True)
+    outlines = [outline(read_records(source, preparation.fields), preparation.grid) for source in sources]
+    margins = Margins(sources, outlines, preparation, 4.0, folder)
+    for number, source in enumerate(sources):
+        with margins.lent_to(number) as context:
+            write_scene(source, preparation, folder / str(number), context=context)
+    return [Scene(folder / str(number), source.name) for number, source in enumerate(sources)]
+
+
+def test_nine_tiles_lend_in_one_read_each(tmp_path):
+    cloud, settings, reads, sources = village(), village_settings(), Counter(), []
+    cloud.xyz[:, :2] += np.random.default_rng(0).normal(0, 1e-3, (len(cloud), 2))  # no ties among neighbours
+    whole, owner = scene_of(cloud, settings, tmp_path / "whole"), np.clip(cloud.xyz[:, :2] // 10, 0, 2)
+
+    def counted(source):
+        return replace(source, chunks=lambda: reads.update([source.name]) or source.chunks())
+
+    tiles = [(owner == [place]).all(axis=1) for place in itertools.product(range(3), repeat=2)]
+    for number, rows in enumerate(tiles):
+        fields = {name: values[rows] for name, values in cloud.fields.items()}
+        sources.append(counted(array_source(PointCloud(cloud.xyz[rows], fields), str(number))))
+    middle = scenes_with_context(sources, settings, tmp_path)[4]
+    assert set(reads.values()) == {3} and not list(tmp_path.glob("margin*"))  # outline, margins, scene
+    assert middle.points == tiles[4].sum() and len(middle) > 2 * middle.own_cells
+    ours, expected = middle.cells[middle.raw(slice(None))["cell"]], whole.cells[whole.raw(slice(None))["cell"]]
+    for name in ("point", "fields", "normal"):
+        np.testing.assert_allclose(ours[name], expected[name][tiles[4]], atol=1e-5)
+
+
+@pytest.mark.parametrize(("scale", "lends"), [(257, True), (0, False)])
+def test_a_margin_takes_the_scale_of_its_borrower(tmp_path, scale, lends):
+    cloud = village(points=700, side=10.0)
+
+    def tile(x, scale):
+        fields = dict.fromkeys([*COLOUR, "intensity"], np.full(len(cloud), 100 * scale))
+        return array_source(PointCloud(cloud.xyz + np.array([x, 0, 0]), dict(cloud.fields) | fields))
+
+    settings = village_settings(data__features="rgb,intensity")
+    scene, _ = scenes_with_context([tile(0, 1), tile(10, scale)], settings, tmp_path)
+    assert (len(scene) > scene.own_cells) == lends
+    np.testing.assert_allclose(scene.cells["fields"], 100, rtol=1e-5)
+
+
+def test_an_outline_leaves_out_far_specks_but_not_far_parts(monkeypatch):
+    monkeypatch.setattr("pb_jax.io.cloud.CHUNK_POINTS", 500)
+    near = village(points=1000).xyz
+    parts = np.vstack([near, near[:200] + np.array([5000, 0, 0])])
+    points = np.random.default_rng(0).permutation(np.vstack([parts, [[0, -9e5, 0], [0, 0, 7e5]]]))
+    found = outline(read_records(array_source(PointCloud(points)), ()), 0.5)
+    np.testing.assert_array_equal(found.box, [parts.min(axis=0), parts.max(axis=0)])
+    np.testing.assert_array_equal(found.bounds, [points.min(axis=0), points.max(axis=0)])

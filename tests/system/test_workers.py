@@ -1,0 +1,34 @@
+import functools
+import os
+
+import jax
+import numpy as np
+import psutil
+import pytest
+
+from pb_jax.data.centres import Centres
+from pb_jax.data.sampling import training_batch
+from pb_jax.system import devices
+from pb_jax.system.workers import in_processes
+from pb_jax.training.feed import batches_from
+from tests.helpers import calibrated_village
+
+
+def test_processes_feed_the_same_batches_in_order_and_then_end(tmp_path, monkeypatch):
+    scene, settings = calibrated_village(tmp_path)
+    batch_at = functools.partial(training_batch, Centres([scene], 6.0, 0.5), settings)
+    monkeypatch.setattr(devices, "data_workers", lambda: 2)
+    before, batches = set(psutil.Process().children()), batches_from(3, batch_at, stored=False)
+    for step in range(3, 9):
+        jax.tree.map(np.testing.assert_array_equal, next(batches), batch_at(step))
+    assert len(set(psutil.Process().children()) - before) == 2
+    batches.close()
+    assert set(psutil.Process().children()) <= before
+
+
+def test_errors_and_deaths_reach_the_caller():
+    with in_processes(os._exit, 1) as call:
+        with pytest.raises(TypeError):
+            call("not a status")
+        with pytest.raises(ChildProcessError, match="worker died"):
+            call(1)
