@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pb_jax.errors import InputError
-from pb_jax.io import PointCloud, Source, array_source, file_source, find_clouds
+from pb_jax.io import PointCloud, ReadOptions, Source, array_source, file_source, find_clouds
 from pb_jax.scenes.store import Prepared
 from pb_jax.system import scratch
 from pb_jax.system.resources import cache_dir
@@ -37,7 +37,7 @@ class Inputs:
         paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
         clouds = [path for path in paths if not Prepared.is_at(path)]
         names = column_names(columns)
-        sources = [_file_source(path, names) for path in find_clouds(clouds, names)] if clouds else []
+        sources = [_file_source(path, names) for path in find_clouds(clouds, ReadOptions(names))] if clouds else []
         for number, item in enumerate(items):
             if isinstance(item, Source):
                 sources.append(item)
@@ -54,7 +54,7 @@ def column_names(columns: Columns) -> list[str] | None:
 
 
 def _file_source(path: Path, columns: Sequence[str] | None) -> Source:
-    source = file_source(path, columns)
+    source = file_source(path, ReadOptions(columns))
     # Read with given columns, a file is no longer identified by its bytes alone, but like an array by its points.
     return source if columns is None else replace(source, files=())
 

@@ -16,7 +16,7 @@ from pb_jax.api.splits import usable
 from pb_jax.data import profile
 from pb_jax.errors import InputError
 from pb_jax.inference.voting import CellPrediction, predict_scene
-from pb_jax.io import LABEL, Source, write_labelled
+from pb_jax.io import LABEL, ReadOptions, Source, write_labelled
 from pb_jax.runs import Run
 from pb_jax.scenes.prepare import Context, Preparation, write_scene
 from pb_jax.scenes.scene import Scene
@@ -135,7 +135,7 @@ def predict_files(
         [Path(data)] if isinstance(data, str | os.PathLike) else list(map(Path, data)), Path(out), names
     )
     codes, kept = run.classes.written_codes.tolist(), sorted(set(map(int, keep_codes)))
-    writing: dict[str, Any] = {"field": field, "keep_codes": kept, "columns": names}
+    writing: dict[str, Any] = {"field": field, "keep_codes": kept, "options": ReadOptions(names)}
 
     def label(source: Source, lent: Context | None, target: Path, on_progress: Callable[[float], object]) -> int:
         with prepared_scene(run, source, lent) as scene:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pb_jax.io.options import DEFAULT_OPTIONS, ReadOptions
+
 LABEL = "label"
 COLOUR = ("red", "green", "blue")
 CHUNK_POINTS = 1_000_000
@@ -33,8 +35,10 @@ class Source:
 
     name: str  # shown in messages: a path, or a data set's own name for the cloud
     chunks: Callable[[], Iterator[PointCloud]]
-    files: tuple[Path, ...] = ()  # their bytes identify the cloud; empty for arrays, which are not cached
+    files: tuple[Path, ...] = ()  # the cloud's file, then any others that it is read from; empty for arrays
     group: str = ""  # the part of a data set that it belongs to, such as "Area_5" or "test"
+    format: str = ""  # of the file: "las" (also for LAZ), "ply", "pcd", "e57", "npy", "npz" or "text"
+    options: ReadOptions = DEFAULT_OPTIONS  # with `files`, these decide what `chunks` yields
 
 
 def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:

@@ -3,12 +3,13 @@
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pb_jax.errors import InputError
 from pb_jax.io.formats import FORMATS, SUFFIXES, format_of
 from pb_jax.io.formats.columns import NotACloud
+from pb_jax.io.options import DEFAULT_OPTIONS, ReadOptions
 from pb_jax.io.reading import file_source
 
 log = logging.getLogger(__name__)
@@ -17,13 +18,13 @@ _GENERAL = (".txt", ".csv", ".asc", ".npy", ".npz")  # suffixes that other thing
 _NOTES = re.compile(r"(read_?me|licen[cs]e).*\.txt", re.IGNORECASE)
 
 
-def find_clouds(paths: Iterable[Path], columns: Sequence[str] | None = None) -> list[Path]:
+def find_clouds(paths: Iterable[Path], options: ReadOptions = DEFAULT_OPTIONS) -> list[Path]:
     """The given files and the clouds anywhere in the given folders, sorted and each once."""
     found = []
     for path in map(Path, paths):
         try:
             if path.is_dir():
-                inside = _without_side_files(list(_walk(path, set())), columns)
+                inside = _without_side_files(list(_walk(path, set())), options)
                 if not inside:
                     raise InputError(f"{path}: the folder holds no point clouds ({SUFFIXES})")
                 found += inside
@@ -51,13 +52,13 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield path
 
 
-def _without_side_files(files: list[Path], columns: Sequence[str] | None) -> list[Path]:
+def _without_side_files(files: list[Path], options: ReadOptions) -> list[Path]:
     """Drops READMEs, tile indexes and the like. A doubtful table among its own kind stays, to be reported."""
     clouds, doubtful = [], {}
     for path in files:
         try:
             if path.suffix.lower() in _GENERAL:
-                file_source(path, columns)
+                file_source(path, options)
             clouds.append(path)
         except NotACloud as error:
             log.debug("Left out %s", error)

@@ -15,7 +15,8 @@ from pb_jax.errors import InputError
 from pb_jax.io.atomic import atomic_path
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.fields import AXES, canonical
-from pb_jax.io.formats import COPIED, WRITTEN, format_of, module_of, options, ply
+from pb_jax.io.formats import COPIED, WRITTEN, column_keywords, format_of, module_of, ply
+from pb_jax.io.options import DEFAULT_OPTIONS, ReadOptions
 from pb_jax.io.prediction import FieldsOf, Prediction
 from pb_jax.io.reading import array_source, file_source, stored_source
 from pb_jax.io.streams import open_input
@@ -45,11 +46,11 @@ def check_writable(
     *,
     field: str | None = None,
     keep_codes: Sequence[int] = (),
-    columns: Sequence[str] | None = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Raises those refusals of `write_labelled` that need no prediction. Writes nothing."""
     source, target = Path(source), Path(target)
-    points = file_source(source, columns)
+    points = file_source(source, options)
     _check_target(target, format_of(source))
     real = target.resolve()  # also through `..` after a folder that is yet to be made
     if real.exists() and real.samefile(source):
@@ -83,7 +84,7 @@ def write_labelled(
     *,
     field: str | None = None,
     keep_codes: Sequence[int] = (),
-    columns: Sequence[str] | None = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Copies every point of `source`, in order, to `target` with a prediction.
 
@@ -92,19 +93,19 @@ def write_labelled(
     goes into a new field of that name. A point whose present code is in `keep_codes` keeps it.
     """
     source, target = Path(source), Path(target)
-    check_writable(source, target, codes, field=field, keep_codes=keep_codes, columns=columns)
+    check_writable(source, target, codes, field=field, keep_codes=keep_codes, options=options)
     extras = [name for name in fields_of(slice(0, 1)) if name != LABEL]
     prediction = Prediction(fields_of, extras, codes, field or LABEL, keep_codes)
     with open_input(source) as stream, _output(target) as out:
         if format_of(source) != format_of(target):
             earlier = module_of(source).replaceable_fields(stream) if format_of(source) in WRITTEN else set()
-            _convert(stored_source(source, columns), earlier, out, target, prediction)
+            _convert(stored_source(source, options.columns), earlier, out, target, prediction)
         elif format_of(source) == "las":
             from pb_jax.io.formats import las, las_copy
 
             las_copy.copy(stream, out, las.is_laz(target), prediction)
         else:
-            module_of(source).copy(stream, out, prediction, **options(source, columns))
+            module_of(source).copy(stream, out, prediction, **column_keywords(source, options.columns))
 
 
 def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path, prediction: Prediction) -> None:

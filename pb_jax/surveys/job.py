@@ -87,9 +87,9 @@ class FolderJob:
         start = len(paths) * Team.rank // Team.size  # processes start apart, and then find the others' outlines
         for path in tracked("Checking", paths[start:] + paths[:start], len(paths)):
             with self._tolerating(path):
-                source = file_source(path, self._writing["columns"])
+                source = file_source(path, self._writing["options"])
                 check_writable(path, self._targets[path], codes, **self._writing)
-                key = key_of(scene_key(source, self._preparation), self._writing["columns"])
+                key = key_of(scene_key(source, self._preparation), self._writing["options"])
                 outline = cached_outline(source, self._preparation, key) if self._context else None
                 files[path] = _File(source, self._targets[path], key, outline)
         return [files[path] for path in paths if path in files]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pb_jax.errors import InputError
-from pb_jax.io import find_clouds, labelled_name
+from pb_jax.io import ReadOptions, find_clouds, labelled_name
 from pb_jax.scenes.store import Prepared
 from pb_jax.surveys.receipts import Receipt
 
@@ -16,7 +16,7 @@ def targets_of(named: Sequence[Path], out: Path, columns: Sequence[str] | None =
         raise InputError("no data were given")
     if prepared := next(filter(Prepared.is_at, named), None):
         raise InputError(f"{prepared}: is prepared data; name the cloud files to label")
-    paths = _without_results(find_clouds(named, columns), named, out)
+    paths = _without_results(find_clouds(named, ReadOptions(columns)), named, out)
     if out.is_file() or (out.suffix and not out.is_dir()):
         if len(paths) > 1:
             raise InputError(f"{out}: names a file, but there are {len(paths)} clouds to label; name a folder")

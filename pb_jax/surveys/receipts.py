@@ -26,7 +26,7 @@ from pb_jax.system.resources import cache_dir
 
 def key_of(*parts: object) -> str:
     """A digest of JSON values and of this release."""
-    return hashlib.sha256(json.dumps([importlib.metadata.version("pb-jax"), *parts]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([importlib.metadata.version("pb-jax"), *parts], default=repr).encode()).hexdigest()
 
 
 def model_key(variables: Variables, settings: Settings) -> str:

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pb_jax.errors import InputError
-from pb_jax.io import cloud, file_source, read_cloud, write_labelled
+from pb_jax.io import ReadOptions, cloud, file_source, read_cloud, write_labelled
 
 
 @pytest.fixture
@@ -36,8 +36,18 @@ def make_las(tmp_path):
 def predict():
     """Writes a labelled copy and returns the whole prediction."""
 
-    def write(source, target, codes=(2, 6, 31), extras=("confidence", "boundary"), **keywords):
-        count = sum(map(len, file_source(source, keywords.get("columns")).chunks()))
+    def write(
+        source,
+        target,
+        codes=(2, 6, 31),
+        extras=("confidence", "boundary"),
+        columns=None,
+        up=None,
+        units=None,
+        **keywords,
+    ):
+        keywords["options"] = ReadOptions(columns, up, units)
+        count = sum(map(len, file_source(source, keywords["options"]).chunks()))
         rng = np.random.default_rng(len(codes))
         fields = {
             "label": rng.choice(codes, count),

@@ -87,7 +87,9 @@ def test_damage_gives_only_clear_errors(make_file, random_columns, kinds):
 
 def test_real_files_are_read_and_labelled(real_data, predict, tmp_path):
     clouds = find_clouds([real_data])
-    assert set(clouds) == {path for path in real_data.rglob("*.*") if path.suffix not in (".md", ".tsv")}
+    assert set(clouds) == {
+        path for path in real_data.rglob("*.*") if path.suffix not in (".md", ".tsv", ".prj", ".wdp")
+    }
     for source in (path for path in clouds if path.suffix not in (".las", ".laz")):  # those have a stricter test
         target = tmp_path / labelled_name(source)
         fields, before = predict(source, target), read_cloud(source)

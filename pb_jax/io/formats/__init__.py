@@ -28,6 +28,6 @@ def module_of(path: Path) -> ModuleType:
     return importlib.import_module(f"pb_jax.io.formats.{format_of(path)}")
 
 
-def options(path: Path, columns: Sequence[str] | None) -> dict[str, Sequence[str] | None]:
+def column_keywords(path: Path, columns: Sequence[str] | None) -> dict[str, Sequence[str] | None]:
     """The keywords for the file's module. The other formats name their fields, so one list serves a mixed folder."""
     return {"columns": columns} if format_of(path) in ("npy", "npz", "text") else {}
