@@ -16,7 +16,7 @@ from pb_jax.errors import InputError
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.scenes.prepare import Preparation
 from pb_jax.scenes.store import UNLABELLED_GROUP, Prepared, prepare_scenes
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.status import say
 
 
@@ -68,7 +68,7 @@ def prepare(
     # Normals always, so that one folder serves runs with and without them.
     scenes = prepare_scenes(sources, Preparation.of(settings.data, labelled=True, normals=True), folder / "scenes")
     labelled = usable(scenes, settings)
-    if Team.rank > 0:
+    if ProcessGroup.rank > 0:
         return folder
     if labelled:
         report_classes("Prepared", labelled, ClassTable.parse(given(settings.data.classes)))

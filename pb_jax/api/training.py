@@ -80,7 +80,7 @@ def train(
         manifest = Manifest(
             settings=settings,
             stated=plan.stated,
-            scenes=[scene.folder.name for scene in training],
+            scenes=[scene.identity for scene in training],
             profile=profile.profile(training, settings.data),
             origin=plan.origin,
         )
@@ -103,8 +103,8 @@ def _with_packs(settings: Settings) -> Settings:
 
 def _without(validation: Sequence[Scene], training: list[Scene]) -> list[Scene]:
     """A validation folder inside the training folder must not leak into training."""
-    keys = {scene.folder.name for scene in validation}
-    rest = [scene for scene in training if scene.folder.name not in keys]
+    keys = {scene.identity for scene in validation}
+    rest = [scene for scene in training if scene.identity not in keys]
     if not rest:
         say("Validation uses the training data, so its scores show fit and not accuracy")
     elif len(rest) < len(training):

@@ -43,7 +43,7 @@ def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
     identity |= {"model.backbone": model.backbone, "model.levels": model.levels, "model.k": model.k}
     identity["guided levels"] = settings.model.guided
     identity["Retro-FPN's tables"] = settings.model.retro and (retro.k, retro.rates, settings.retro_height)
-    identity["training scenes"] = [scene.folder.name for scene in scenes]
+    identity["training scenes"] = [scene.identity for scene in scenes]
     return {name: repr(value) for name, value in identity.items()}
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from orbax.checkpoint import v1 as ocp
 
 from pb_jax.errors import InputError
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 
 _KEPT = 3
 
@@ -44,7 +44,7 @@ class Checkpoints:
 
     def tidy(self) -> None:
         """Deletes old checkpoints, and what a save or a deletion left unfinished. For the run's writer only."""
-        if Team.rank > 0:
+        if ProcessGroup.rank > 0:
             return
         for old in self.steps()[:-_KEPT]:
             (self.path / str(old)).rename(self.path / f"{old}.old")

@@ -18,7 +18,7 @@ from pb_jax.runs.manifest import Manifest
 from pb_jax.runs.metrics import Metrics
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.devices import replicate
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 
 MANIFEST = "run.json"
 _LOCK = ".lock"
@@ -83,7 +83,7 @@ class RunFolder:
     @contextmanager
     def writing(self, manifest: Manifest) -> Iterator[None]:
         """Starts the run, or reopens it if settings and training data are the same."""
-        if Team.rank > 0:
+        if ProcessGroup.rank > 0:
             self._check_same(manifest)
             yield
             return

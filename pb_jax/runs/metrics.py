@@ -8,7 +8,7 @@ from typing import Any
 
 from pb_jax.io import atomic_path
 from pb_jax.runs.tensorboard import TensorBoardLog
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 
 
 class Metrics:
@@ -17,7 +17,7 @@ class Metrics:
         self._board: TensorBoardLog | None = None
 
     def add(self, record: dict[str, Any]) -> None:
-        if Team.rank == 0:
+        if ProcessGroup.rank == 0:
             with self.path.open("a", encoding="utf-8") as stream:
                 stream.write(json.dumps(record) + "\n")
             if self._board:

@@ -109,9 +109,10 @@ _OPEN = _OpenScenes()
 class Scene:
     """The cells of one cloud, and the way back to its raw points. Its arrays are opened when used, by any thread."""
 
-    def __init__(self, folder: Path, name: str, group: str = "") -> None:
+    def __init__(self, folder: Path, name: str, group: str = "", identity: str = "") -> None:
         meta = read_versioned(folder / "scene.json", FORMAT)
         self.folder, self.name, self.group = folder, name, group
+        self.identity = identity or folder.name  # a digest of the input and settings, the same in every release
         self.points: int = meta["points"]  # raw
         self._length: int = meta["cells"]
         self.grid: float = meta["grid"]

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,7 @@ from pb_jax.io import Source, write_json
 from pb_jax.scenes import scene
 from pb_jax.scenes.prepare import Preparation, write_scene
 from pb_jax.scenes.scene import Scene, read_versioned
-from pb_jax.system.parallel import Team, ordered_map
+from pb_jax.system.parallel import ProcessGroup, ordered_map
 from pb_jax.system.resources import cache_dir, cores
 from pb_jax.system.scratch import Claim
 from pb_jax.system.status import tracked
@@ -32,9 +33,18 @@ _FIXED = [f"data.{name}" for name in Preparation.__dataclass_fields__ if name !=
 _CACHE_GB = 20.0  # of cached scenes that nothing uses
 
 
-def scene_key(source: Source, preparation: Preparation) -> str:
-    """From the input's content, not its dates, so that a changed file can never meet a stale scene."""
-    digest = hashlib.sha256(repr((scene.FORMAT, preparation)).encode())
+def scene_identity(source: Source, preparation: Preparation) -> str:
+    """Return the digest by which runs and stored batches recognise their training data.
+
+    It follows the input's content, not its dates. Stored runs hold it, so no release may change what is hashed.
+    """
+    p, table = preparation, preparation.classes
+    classes = None if table is None else f"ClassTable(names={table.names!r}, codes={table.codes!r})"
+    digest = hashlib.sha256(
+        f"(1, Preparation(grid={p.grid!r}, layers={p.layers}, subsample={p.subsample}, fields={p.fields!r}, "
+        f"normal_neighbors={p.normal_neighbors}, classes={classes}, boundary_neighbors={p.boundary_neighbors}, "
+        f"boundary_on={p.boundary_on!r}, zero_boundary_direction={p.zero_boundary_direction}))".encode()
+    )
     for path in source.files:
         # A data set's labels may lie in its file names. Any other file is the same cloud when renamed.
         name = path.name if source.group else path.suffix.lower()
@@ -45,6 +55,15 @@ def scene_key(source: Source, preparation: Preparation) -> str:
             digest.update(repr((name, values.dtype, values.shape)).encode())
             digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()[:32]
+
+
+def scene_key(source: Source, preparation: Preparation, identity: str = "") -> str:
+    """Return the name of a scene's folder: a digest of all that decides its content, the release included.
+
+    Pass the scene's `identity` if it is known, which saves reading the input again.
+    """
+    parts = identity or scene_identity(source, preparation), version("pb-jax"), scene.FORMAT, preparation
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
 # Scenes open their files late, so each cached one keeps its claim alive.
@@ -64,15 +83,16 @@ def _stamps(source: Source) -> list[tuple[int, int, int]]:
     return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(Path.stat, source.files)]
 
 
-def _provide(source: Source, preparation: Preparation, claim: Claim) -> tuple[Path, bool]:
-    """The folder of the source's scene, and whether it had to be written."""
-    stamps, key = _stamps(source), scene_key(source, preparation)
+def _provide(source: Source, preparation: Preparation, claim: Claim) -> tuple[Scene, bool]:
+    """The source's scene, and whether it had to be written."""
+    stamps, identity = _stamps(source), scene_identity(source, preparation)
+    key = scene_key(source, preparation, identity)
     folder, lock = claim.root / key, claim.root / f"{key}.lock"
     claim.use(key)
     if folder.exists():
         with suppress(PermissionError):
             os.utime(folder)  # pruning goes by this date
-        return folder, False
+        return Scene(folder, source.name, source.group, identity), False
     with FileLock(lock):
         if written := not folder.exists():
             write_scene(source, preparation, claim.folder / key, cores())
@@ -81,7 +101,7 @@ def _provide(source: Source, preparation: Preparation, claim: Claim) -> tuple[Pa
             (claim.folder / key).rename(folder)
     with suppress(OSError):  # safe now: whoever still waits for it will find the scene
         lock.unlink()
-    return folder, written
+    return Scene(folder, source.name, source.group, identity), written
 
 
 def prepare_scenes(sources: Sequence[Source], preparation: Preparation, root: Path) -> list[Scene]:
@@ -96,13 +116,13 @@ def prepare_scenes(sources: Sequence[Source], preparation: Preparation, root: Pa
 
     def one(source: Source) -> Scene:
         own = replace(preparation, classes=None) if source.group == UNLABELLED_GROUP else preparation
-        folder, written = _provide(source, own, claim)
+        prepared, written = _provide(source, own, claim)
         if written:
             grown.set()
-        return Scene(folder, source.name, source.group)
+        return prepared
 
-    if Team.size > 1:  # each process does its share, and then finds the others' done or waits for their locks
-        list(tracked("Preparing", ordered_map(one, Team.share(sources)), len(Team.share(sources))))
+    if ProcessGroup.size > 1:  # each process does its share, and then finds the others' done or waits for their locks
+        list(tracked("Preparing", ordered_map(one, ProcessGroup.share(sources)), len(ProcessGroup.share(sources))))
     scenes = list(tracked("Preparing", ordered_map(one, sources), len(sources)))
     if limit is None:
         claim.release()
@@ -129,11 +149,17 @@ class Prepared:
     @classmethod
     def open(cls, folder: Path) -> "Prepared":
         manifest = read_versioned(folder / MANIFEST, FORMAT)
-        scenes = [Scene(folder / "scenes" / one["key"], one["name"], one["group"]) for one in manifest["scenes"]]
+        scenes = [
+            Scene(folder / "scenes" / one["key"], one["name"], one["group"], one.get("identity", one["key"]))
+            for one in manifest["scenes"]
+        ]
         return cls(folder, stored_settings(manifest.get("settings"), folder / MANIFEST), scenes, manifest["dataset"])
 
     def save(self) -> None:
-        scenes = [{"name": one.name, "group": one.group, "key": one.folder.name} for one in self.scenes]
+        scenes = [
+            {"name": one.name, "group": one.group, "key": one.folder.name, "identity": one.identity}
+            for one in self.scenes
+        ]
         manifest = {"format": FORMAT, "dataset": self.dataset, "settings": self.settings.model_dump(), "scenes": scenes}
         write_json(self.folder / MANIFEST, manifest)
 

@@ -19,7 +19,7 @@ from pb_jax.scenes.prepare import Context, Preparation
 from pb_jax.scenes.store import scene_key
 from pb_jax.surveys.context import Margins, can_borrow
 from pb_jax.surveys.receipts import Receipt, cached_outline, key_of, model_key
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.status import progress_bar, say, tracked
 
 # Writes a labelled copy: (source, its context, where to write, on_progress) -> points.
@@ -57,7 +57,7 @@ class FolderJob:
             outlines = [file.outline for file in files if file.outline]
             margins = Margins([file.source for file in files], outlines, self._preparation, reach, scratch)
             # Runs of names, which are mostly runs of neighbours: few files then lend to several processes.
-            own = np.array_split(np.arange(len(files)), Team.size)[Team.rank].tolist()
+            own = np.array_split(np.arange(len(files)), ProcessGroup.size)[ProcessGroup.rank].tolist()
             keys = {i: key_of(made_by, files[i].key, [files[j].key for j in margins.lenders(i)]) for i in own}
             keys = {i: key for i, key in keys.items() if Receipt(files[i].target).key() != key}
             if finished := len(own) - len(keys):
@@ -84,7 +84,8 @@ class FolderJob:
     def _checked_files(self) -> list[_File]:
         """Those that can be read and written, so that most bad files are known before the long work starts."""
         files, paths, codes = {}, list(self._targets), self._run.classes.written_codes.tolist()
-        start = len(paths) * Team.rank // Team.size  # processes start apart, and then find the others' outlines
+        # Processes start apart, and then find the others' outlines.
+        start = len(paths) * ProcessGroup.rank // ProcessGroup.size
         for path in tracked("Checking", paths[start:] + paths[:start], len(paths)):
             with self._tolerating(path):
                 source = file_source(path, self._writing["options"])

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from pb_jax.errors import InputError
 from pb_jax.system.jax_setup import setup_jax
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.resources import cores
 
 # Tuning a Triton kernel for every matrix product triples a GPU's compile time, and cuBLAS is about as fast.
@@ -34,7 +34,7 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
     # JAX listens on every interface by default, which a job on one machine has no need of.
     local = coordinator is not None and coordinator.startswith(("127.", "localhost:", "[::1]"))
     jax.distributed.initialize(*explicit, coordinator_bind_address=coordinator if local else None)
-    Team.rank, Team.size = jax.process_index(), jax.process_count()
+    ProcessGroup.rank, ProcessGroup.size = jax.process_index(), jax.process_count()
 
 
 def describe() -> str:
@@ -43,7 +43,7 @@ def describe() -> str:
     if device.platform == "gpu":
         precision = jax.config.values["jax_default_matmul_precision"]
         text += f", matmul precision {precision or 'TF32 where the card has it'}"
-    return text + f" in {Team.size} processes" * (Team.size > 1)
+    return text + f" in {ProcessGroup.size} processes" * (ProcessGroup.size > 1)
 
 
 def data_workers() -> int:
@@ -67,17 +67,17 @@ def split(batch: Any, *, local: bool = False) -> Any:
 
 def replicate(tree: Any, *, local: bool = False) -> Any:
     """A copy on every device, or on those of this process. Every process must pass the same values."""
-    return _placed(jax.device_get(tree) if Team.size > 1 else tree, PartitionSpec(), local)
+    return _placed(jax.device_get(tree) if ProcessGroup.size > 1 else tree, PartitionSpec(), local)
 
 
 def own_packs(packs: int) -> range:
     """The packs of a global batch that this process builds."""
-    return range(packs * Team.rank // Team.size, packs * (Team.rank + 1) // Team.size)
+    return range(packs * ProcessGroup.rank // ProcessGroup.size, packs * (ProcessGroup.rank + 1) // ProcessGroup.size)
 
 
 def from_all(values: Any) -> np.ndarray:
     """[processes, ...]: every process's `values`, in 32 bits if there are several. All must call it together."""
-    return np.asarray(values)[None] if Team.size == 1 else multihost_utils.process_allgather(np.asarray(values))
+    return np.asarray(values)[None] if ProcessGroup.size == 1 else multihost_utils.process_allgather(np.asarray(values))
 
 
 @contextmanager

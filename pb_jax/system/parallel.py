@@ -11,14 +11,15 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-class Team:
-    """The processes that share a job. `pb_jax.connect` sets these."""
+class ProcessGroup:
+    """This process's number (`rank`) and how many share the job (`size`). `pb_jax.connect` sets both."""
 
     rank = 0
     size = 1
 
     @classmethod
     def share(cls, items: Sequence[T]) -> Sequence[T]:
+        """Return the items that this process should work on."""
         return items[cls.rank :: cls.size]
 
 

@@ -20,7 +20,7 @@ from pb_jax.runs import RunFolder
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import devices
 from pb_jax.system.allocator import release_abandoned_memory
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.status import progress_bar, say
 from pb_jax.training.clock import Clock
 from pb_jax.training.feed import batches_from
@@ -155,7 +155,7 @@ def _owes_validation(folder: RunFolder, clock: Clock) -> bool:
 def _advance(clock: Clock, interrupted: bool) -> bool:
     """Counts a step, and says whether to stop. Processes must decide alike, so they pool clocks and signals."""
     clock.tick()
-    if Team.size > 1 and clock.step % _STEPS_BETWEEN_AGREEMENTS:
+    if ProcessGroup.size > 1 and clock.step % _STEPS_BETWEEN_AGREEMENTS:
         clock.settle(0.0)
         return False
     by_time, stop = devices.from_all([clock.by_time, interrupted]).max(axis=0)

@@ -14,7 +14,7 @@ from pb_jax.models.build import Variables
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import devices
-from pb_jax.system.parallel import Team
+from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.status import say
 
 # Each cloud costs a pass over its points, and a lone crop would always lie at its edge.
@@ -57,7 +57,7 @@ class Validation:
         confusion = np.zeros((len(names), len(names)), np.int64)
         variables = devices.replicate(variables, local=True)
         with suppress(_Stopped):
-            for scene in Team.share(self._scenes):
+            for scene in ProcessGroup.share(self._scenes):
                 labels = predict_scene(scene, variables, self._settings, share=self._share, on_progress=watch).labels
                 confusion += raw_confusion(scene, labels, len(names))
         if devices.from_all(interrupted()).any():

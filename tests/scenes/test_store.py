@@ -10,6 +10,7 @@ from pb_jax.errors import InputError
 from pb_jax.io import file_source, write_cloud
 from pb_jax.scenes import store
 from pb_jax.scenes.prepare import Preparation, write_scene
+from pb_jax.system.scratch import scratch_folder
 from tests.helpers import village, village_settings
 
 PREPARATION = Preparation.of(village_settings().data, labelled=True)
@@ -79,7 +80,7 @@ def test_what_another_run_uses_stays_until_it_is_killed(tmp_path, monkeypatch, c
 
     def left_after_cleaning(number):
         cached(number)
-        with scratch.scratch_folder(tmp_path) as own:
+        with scratch_folder(tmp_path) as own:
             assert not list(own.iterdir())
         assert not own.exists()
         return folder.exists(), any(tmp_path.rglob("unfinished")), scratch.exists()
