@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pb_jax.errors import InputError
-from pb_jax.io import read_cloud, write_labelled
+from pb_jax.io import ReadOptions, read_cloud, write_labelled
 
 XYZ = [[500000.25, 5000000.5, -1.75], [500001.25, 5000001.5, 2]]
 
@@ -21,7 +21,7 @@ def copied(path, **keywords):
     def sixes(rows):
         return {"label": np.full(rows.stop - rows.start, 6), "confidence": np.full(rows.stop - rows.start, 0.5)}
 
-    write_labelled(path, target := path.with_stem("out"), sixes, [6], **keywords)
+    write_labelled(path, target := path.with_stem("out"), sixes, [6], options=ReadOptions(**keywords))
     return target
 
 
