@@ -13,6 +13,7 @@ from pb_jax.api.splits import labelled_scenes, report_classes, split_holdout
 from pb_jax.errors import InputError
 from pb_jax.evaluation import tally
 from pb_jax.inference.voting import CellPrediction
+from pb_jax.io import ReadOptions
 from pb_jax.runs import Run
 from pb_jax.scenes.scene import Scene
 from pb_jax.system.status import progress_bar
@@ -40,12 +41,21 @@ def predicted_scenes(run: Run, scenes: Sequence[Scene], votes: int) -> Iterator[
             finished += scene.points
 
 
-def evaluate(run: Run | PathLike, data: Data, *, votes: int = 1, columns: Columns = None) -> dict[str, Any]:
+def evaluate(
+    run: Run | PathLike,
+    data: Data,
+    *,
+    votes: int = 1,
+    columns: Columns = None,
+    up: str | None = None,
+    units: str | None = None,
+) -> dict[str, Any]:
     """Scores `run` on labelled `data`; of a prepared data set, on the part that the run held out.
 
     The result has `oa`, `miou`, `macc` and per-class `iou` in percent, `boundary`, `confusion` and `protocol`.
     """
-    run, found = load(run), Inputs.of(data, columns)
+    run = load(run)
+    found = Inputs.of(data, ReadOptions(columns, up, units)).labelled(run.classes)
     settings, classes = run.settings, run.classes
     # A benchmark's own rule holds even for a run whose config did not ask for it.
     score_absent = any(one.data.score_absent for one in (settings, *(each.settings for each in found.prepared)))

@@ -12,11 +12,19 @@ from pb_jax.api.settling import requested_settings
 from pb_jax.config import Settings
 from pb_jax.data.calibrate import starting_radius
 from pb_jax.errors import InputError
+from pb_jax.io import ReadOptions
 from pb_jax.scenes.measure import proposed_settings, survey
 from pb_jax.system.parallel import ordered_map
 
 
-def inspect(target: Item, overrides: Mapping[str, Any] | None = None, *, columns: Columns = None) -> dict[str, Any]:
+def inspect(
+    target: Item,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    columns: Columns = None,
+    up: str | None = None,
+    units: str | None = None,
+) -> dict[str, Any]:
     """For clouds: `points`, `fields`, `classes`, `spacing` and `proposed` settings. For a run or a config
     file, to which `overrides` apply: its `settings` and the number of trainable `parameters`."""
     path = Path(target) if isinstance(target, str | Path) else None
@@ -29,7 +37,7 @@ def inspect(target: Item, overrides: Mapping[str, Any] | None = None, *, columns
 
         folder = RunFolder(path)
         return _model(folder.settings()) | {"checkpoints": folder.steps()}
-    found = Inputs.of(target, columns)
+    found = Inputs.of(target, ReadOptions(columns, up, units))
     if found.prepared:
         (prepared,) = found.prepared
         scenes = prepared.scenes

@@ -98,14 +98,14 @@ def output_fields(run: Run, scene: Scene, cells: CellPrediction, extras: bool, r
 def predict(run: Run | PathLike, cloud: Item, *, votes: int = 1, columns: Columns = None) -> Prediction:
     """Labels one cloud: a file, a `PointCloud`, or coordinates [N, 3]. More `votes` add augmented passes."""
     run = load(run)
-    with prepared_scene(run, inputs.one_cloud(cloud, columns)) as scene:
+    with prepared_scene(run, inputs.one_cloud(cloud, ReadOptions(columns))) as scene:
         return _at_points(run, scene, predicted_cells(run, scene, votes), slice(None))
 
 
 def predict_levels(run: Run | PathLike, cloud: Item, *, votes: int = 1, columns: Columns = None) -> np.ndarray:
     """Class codes [levels, N] that each level of a Retro-FPN model gives the cloud's points. Row 0 is the result."""
     run = load(run)
-    with prepared_scene(run, inputs.one_cloud(cloud, columns)) as scene:
+    with prepared_scene(run, inputs.one_cloud(cloud, ReadOptions(columns))) as scene:
         return _on_levels(run, scene, predicted_cells(run, scene, votes, levels=True), slice(None))
 
 
@@ -129,7 +129,7 @@ def predict_files(
     keep it. With `context`, adjoining files see each other's margins. Finished files are skipped; bad ones are
     reported, and named in an error at the end.
     """
-    run, names = load(run), inputs.column_names(columns)
+    run, names = load(run), ReadOptions(columns).columns
     _check_request(run, votes, levels)
     targets = targets_of(
         [Path(data)] if isinstance(data, str | os.PathLike) else list(map(Path, data)), Path(out), names

@@ -13,6 +13,7 @@ from pb_jax.data.calibrate import calibrate
 from pb_jax.data.stored_batches import write_batches
 from pb_jax.datasets import DATASETS
 from pb_jax.errors import InputError
+from pb_jax.io import ReadOptions
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.scenes.prepare import Preparation
 from pb_jax.scenes.store import UNLABELLED_GROUP, Prepared, prepare_scenes
@@ -28,6 +29,8 @@ def prepare(
     config: Config = None,
     classes: Classes = None,
     columns: Columns = None,
+    up: str | None = None,
+    units: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     batches: int = 0,
 ) -> Path:
@@ -37,13 +40,13 @@ def prepare(
     """
     folder, settings = Path(out), requested_settings(config, classes, overrides)
     if dataset is None:
-        found = Inputs.of(data, columns)
+        found = Inputs.of(data, ReadOptions(columns, up, units))
         if found.prepared:
             raise InputError(f"{found.prepared[0].folder}: is prepared already; name the source files")
-        sources = found.sources
+        sources = found.labelled(ClassTable.parse(settings.data.classes) if settings.data.classes else None).sources
     else:
-        if columns:
-            raise InputError("--columns is for your own files; a --dataset has columns of its own")
+        if columns or up or units:
+            raise InputError("--columns, --up and --units are for your own files; a --dataset has its own")
         if dataset not in DATASETS:
             raise InputError(f"unknown data set {dataset!r}; choose from {', '.join(DATASETS)}")
         roots: list = list(data) if isinstance(data, list | tuple) else [data]

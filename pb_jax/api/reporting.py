@@ -10,6 +10,7 @@ from pb_jax.api.evaluating import evaluate
 from pb_jax.api.inputs import Columns, Data, Inputs, PathLike
 from pb_jax.config import given
 from pb_jax.errors import InputError
+from pb_jax.io import ReadOptions
 from pb_jax.runs import Run, RunFolder
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.status import say
@@ -27,6 +28,8 @@ def report(
     data: Data | None = None,
     votes: int = 1,
     columns: Columns = None,
+    up: str | None = None,
+    units: str | None = None,
 ) -> Picture:
     """Compares runs, and writes the report to `out` (.html or .png) if that is given. A notebook shows the result.
 
@@ -37,14 +40,17 @@ def report(
         raise InputError("no runs were given")
     target = None if out is None else Path(out)
     kind = format_for(
-        target, [] if data is None else [path for s in Inputs.of(data, columns).sources for path in s.files]
+        target,
+        []
+        if data is None
+        else [path for s in Inputs.of(data, ReadOptions(columns, up, units)).sources for path in s.files],
     )
     folders = [run.folder if isinstance(run, Run) else Path(run) for run in named]
     # Every folder is read before any is scored, so that a mistyped one costs no time.
     cards = [_logged(folder, name) for folder, name in zip(folders, _names(folders), strict=True)]
     if data is not None:
         cards = [
-            _scored(card, evaluate(run, data, votes=votes, columns=columns))
+            _scored(card, evaluate(run, data, votes=votes, columns=columns, up=up, units=units))
             for card, run in zip(cards, named, strict=True)
         ]
     elif not any(card.log for card in cards):

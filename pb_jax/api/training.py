@@ -20,6 +20,7 @@ from pb_jax.data.calibrate import calibrate, cut_shares
 from pb_jax.data.centres import Centres
 from pb_jax.data.sampling import training_batch
 from pb_jax.errors import InputError
+from pb_jax.io import ReadOptions
 from pb_jax.models.build import count_parameters
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runs.manifest import Manifest
@@ -40,6 +41,8 @@ def train(
     val: Data | None = None,
     classes: Classes = None,
     columns: Columns = None,
+    up: str | None = None,
+    units: str | None = None,
     init_from: Run | PathLike | None = None,
     config: Config = None,
     overrides: Mapping[str, Any] | None = None,
@@ -58,7 +61,8 @@ def train(
     started = started or time.monotonic()
     setup_jax()
     folder = RunFolder(os.fspath(out))
-    own, held = Inputs.of(data, columns), Inputs([], []) if val is None else Inputs.of(val, columns)
+    reading = ReadOptions(columns, up, units)
+    own, held = Inputs.of(data, reading), Inputs([], []) if val is None else Inputs.of(val, reading)
     options = {"steps": steps, "minutes": minutes, "seed": seed, "checkpoint_every": checkpoint_every}
     changes = {**(overrides or {}), **{f"train.{k}": v for k, v in options.items() if v is not None}}
     plan = plan_run(folder, config, classes, changes, own.prepared, init_from)
@@ -67,6 +71,8 @@ def train(
         settings = settings.updated({"data.score_absent": True})
     say(f"Device: {devices.describe()}")
 
+    table = ClassTable.parse(settings.data.classes) if settings.data.classes else None
+    own, held = own.labelled(table), held.labelled(table)
     settings = derived_from_clouds(settings, own.sources, held.sources)
     with inputs.scratch_folder() as scratch:
         training, validation = split_for_training(labelled_scenes(own, settings, scratch), settings)

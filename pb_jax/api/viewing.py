@@ -11,7 +11,7 @@ from pb_jax.api.inputs import Classes, Columns, Item, PathLike, one_cloud
 from pb_jax.api.settling import requested_settings
 from pb_jax.config import given
 from pb_jax.errors import InputError
-from pb_jax.io import COLOUR, LABEL, PointCloud, Source
+from pb_jax.io import COLOUR, LABEL, PointCloud, ReadOptions, Source
 from pb_jax.io.cloud import spans
 from pb_jax.io.fields import canonical
 from pb_jax.scenes.classes import ClassTable
@@ -38,6 +38,8 @@ def view(
     field: str | None = None,
     classes: Classes = None,
     columns: Columns = None,
+    up: str | None = None,
+    units: str | None = None,
     layers: str | Sequence[str] | None = None,
     max_points: int = 300_000,
     cutaway: bool = False,
@@ -53,7 +55,8 @@ def view(
         raise InputError(f"max_points must be at least 1, not {max_points}")
     if run is not None and classes:
         raise InputError("a run has classes of its own; give either a run or classes")
-    source, true = one_cloud(cloud, columns), None if truth is None else one_cloud(truth, columns)
+    reading = ReadOptions(columns, up, units)
+    source, true = one_cloud(cloud, reading), None if truth is None else one_cloud(truth, reading)
     target = None if out is None else Path(out)
     kind = format_for(target, [*source.files, *(true.files if true else ())])
     table = ClassTable.parse(given(requested_settings(None, classes, None).data.classes)) if classes else None
