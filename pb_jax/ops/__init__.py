@@ -1,7 +1,9 @@
-"""Pure JAX on plain arrays.
+"""Operations on points and their neighbours, in pure JAX on plain arrays.
 
-Shapes: N query points, M source points, K neighbours, P kernel points, C channels. A table entry equal to M
-means "no neighbour". Functions that take a table work on one pack; `jax.vmap` adds the pack axis.
+`pb_jax.shapes` names the axes. A table entry equal to the number of source points means "no neighbour". Functions
+that take a table work on one pack, and `per_pack` or `jax.vmap` adds the pack axis.
+
+The examples assume `import numpy as np` and `from pb_jax import ops`.
 """
 
 from pb_jax.ops.attention import attend, for_each_neighbor, group_sums, neighbor_softmax

@@ -5,11 +5,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Float, Real, Shaped
+
+from pb_jax.shapes import Array
 
 
-def computed_once(x: Array) -> Array:
-    """`x`, which XLA now stores instead of recomputing it, and all that led to it, inside every consumer.
+def computed_once(x: Real[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """Return `x`, and make XLA store it instead of recomputing it, and all that led to it, inside every consumer.
 
     The CPU compiler drops optimization barriers before it fuses, but it never duplicates a division. The
     divisor is one, in a form that the simplifier does not see through.
@@ -17,8 +19,20 @@ def computed_once(x: Array) -> Array:
     return x / jnp.where(jnp.isnan(x), x, 1)
 
 
-def per_pack(function: Callable[..., Any], *arrays: Array) -> Any:
-    """`jax.vmap(function)(*arrays)`. A single pack skips the batched gathers, which are slower to compile and run."""
+def per_pack(function: Callable[..., Any], *arrays: Shaped[Array, "packs ..."]) -> Any:
+    """Apply a function of one pack to each pack of a batch.
+
+    Args:
+        function: A function of arrays that lack the pack axis.
+        *arrays: Its arguments, with the pack axis.
+
+    Returns:
+        What `jax.vmap(function)(*arrays)` does. A single pack avoids batched gathers, which compile and run slower.
+
+    Example:
+        >>> ops.per_pack(ops.gather, np.array([[1, 2], [3, 4]]), np.array([[1], [0]])).tolist()
+        [[2], [3]]
+    """
     if len(arrays[0]) > 1:
         return jax.vmap(function)(*arrays)
     return jax.tree.map(lambda result: result[None], function(*(array[0] for array in arrays)))

@@ -5,37 +5,66 @@ from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Float, Integer, Real, Shaped
 
 from pb_jax.ops.fusion import computed_once
 from pb_jax.ops.masked import widened
+from pb_jax.shapes import Array, Features, Mask, Offsets, Points, SourceFeatures, Sources, Table, Valid, Weights
 
 
 @jax.jit
-def gather(values: Array, table: Array) -> Array:
-    """Rows of `values` [M, ...] at `table` [...], and zeros where there is no neighbour."""
+def gather(values: Shaped[Array, "sources ..."], table: Integer[Array, "*points"]) -> Shaped[Array, "..."]:
+    """Look up rows of `values`, with zeros for a missing neighbour.
+
+    Args:
+        values: A row for each source point.
+        table: Row numbers, in any shape. `len(values)` means "no neighbour".
+
+    Returns:
+        The rows, in the shape `table.shape + values.shape[1:]`.
+
+    Example:
+        >>> ops.gather(np.array([10, 20]), np.array([[1, 0], [0, 2]])).tolist()
+        [[20, 10], [10, 0]]
+    """
     # By way of float32, so that the gradient is summed in it: a GPU scatters bfloat16 15 times as slowly.
     wide = widened(values) if values.dtype == jnp.bfloat16 else values
     return wide.at[table].get(mode="fill", fill_value=0, wrap_negative_indices=False).astype(values.dtype)
 
 
-def scatter_add(rows: int, table: Array, updates: Array) -> Array:
-    """The transpose of `gather`: sums `updates` [*table.shape, C] into [rows, C], in float32 or wider."""
+def scatter_add(
+    rows: int, table: Integer[Array, "*points"], updates: Real[Array, "*points channels"]
+) -> Float[Array, "{rows} channels"]:
+    """Sum `updates` into the rows that `table` names, in float32 or wider. This is the transpose of `gather`."""
     wide = widened(updates)
     zeros = jnp.zeros((rows, wide.shape[-1]), wide.dtype)
     return zeros.at[table].add(wide, mode="drop", wrap_negative_indices=False)
 
 
 @jax.jit
-def neighbor_offsets(queries: Array, sources: Array, table: Array) -> tuple[Array, Array]:
-    """Vectors [N, K, 3] from each query to its neighbours (zero if missing), and which exist [N, K]."""
+def neighbor_offsets(queries: Points, sources: Sources, table: Table) -> tuple[Offsets, Valid]:
+    """Compute the vector from each point to each of its neighbours.
+
+    Args:
+        queries: The coordinates of the points.
+        sources: The coordinates of the points among which the neighbours are.
+        table: The rows of each point's neighbours in `sources`.
+
+    Returns:
+        The vectors, which are zero for a missing neighbour, and which neighbours exist.
+
+    Example:
+        >>> offsets, valid = ops.neighbor_offsets(np.ones((1, 3)), np.array([[1.0, 1, 3]]), np.array([[0, 1]]))
+        >>> offsets.tolist(), valid.tolist()
+        ([[[0.0, 0.0, 2.0], [0.0, 0.0, 0.0]]], [[True, False]])
+    """
     valid = table < len(sources)
     return jnp.where(valid[..., None], gather(sources, table) - queries[:, None], 0), valid
 
 
 @jax.custom_vjp
 def _weighted_sum(values: Array, table: Array, weights: Array) -> Array:
-    # K gathers of [N, C] fuse into one loop; one gather of [N, K, C] would go through memory.
+    # A gather for each column fuses into one loop; one gather of the whole table would go through memory.
     terms = (weights[:, k, None] * gather(values, table[:, k]) for k in range(table.shape[1]))
     return computed_once(functools.reduce(jnp.add, terms).astype(values.dtype))
 
@@ -52,8 +81,21 @@ _weighted_sum.defvjp(lambda *args: (_weighted_sum(*args), args), _weighted_sum_b
 
 
 @jax.jit
-def weighted_sum(values: Array, table: Array, weights: Array) -> Array:
-    """Σ_k weights[n, k] · values[table[n, k]], from [M, C], [N, K] and [N, K] to [N, C]."""
+def weighted_sum(values: SourceFeatures, table: Table, weights: Weights) -> Features:
+    """Sum the features of each point's neighbours, with a weight for each neighbour.
+
+    Args:
+        values: The features of the source points.
+        table: The rows of each point's neighbours in `values`.
+        weights: The weights, as from `standard_weights` or `guided_weights`.
+
+    Returns:
+        The sums, to which a missing neighbour adds nothing.
+
+    Example:
+        >>> ops.weighted_sum(np.array([[4.0], [8.0]]), np.array([[0, 1]]), np.array([[0.75, 0.25]])).tolist()
+        [[5.0]]
+    """
     return _weighted_sum(values, table, weights.astype(widened(values).dtype))
 
 
@@ -63,14 +105,17 @@ def _max_pool(values: Array, table: Array) -> Array:
     return computed_once(functools.reduce(jnp.maximum, columns))
 
 
-def _winners(candidates: Iterable[Array], names: Iterable[Array | float]) -> Array:
-    """The name of the first greatest candidate, noted as it goes. Finding it afterwards by equality with the
-    maximum, as JAX's own rule does, is unsafe: XLA may compute a candidate twice, and round it differently."""
-    pairs = zip(candidates, names, strict=True)
+def _winners(candidates: Iterable[Array], indices: Iterable[Array | float]) -> Integer[Array, "..."]:
+    """Return, element by element, the index of the first greatest candidate.
+
+    Finding it afterwards by equality with the maximum, as JAX's own rule does, is unsafe: XLA may compute a
+    candidate twice, and round it differently.
+    """
+    pairs = zip(candidates, indices, strict=True)
     best, winner = next(pairs)
     winner = jnp.broadcast_to(jnp.float32(winner), best.shape)  # exact below 2²⁴, and `computed_once` needs floats
-    for candidate, name in pairs:
-        best, winner = jnp.maximum(best, candidate), jnp.where(candidate > best, jnp.float32(name), winner)
+    for candidate, index in pairs:
+        best, winner = jnp.maximum(best, candidate), jnp.where(candidate > best, jnp.float32(index), winner)
     return computed_once(winner).astype(jnp.int32)
 
 
@@ -82,7 +127,7 @@ def _max_pool_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, 
 
 
 def _max_pool_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, None]:
-    """Sends each gradient to the one row that won, instead of scattering K rows of mostly zeros."""
+    """Send each gradient to the one row that won, instead of scattering rows of mostly zeros."""
     values, winner = saved
     channel = jnp.arange(values.shape[1])[None]
     sums = jnp.zeros_like(widened(values)).at[winner, channel].add(widened(computed_once(grad)), mode="drop")
@@ -93,8 +138,20 @@ _max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 
 
 @jax.jit
-def max_pool(values: Array, table: Array) -> Array:
-    """Channel-wise maximum [N, C] over the neighbours. A missing neighbour counts as zero, as in KPConv."""
+def max_pool(values: SourceFeatures, table: Table) -> Features:
+    """Take the maximum of each channel over each point's neighbours.
+
+    Args:
+        values: The features of the source points.
+        table: The rows of each point's neighbours in `values`.
+
+    Returns:
+        The maxima. A missing neighbour counts as zero, as in KPConv.
+
+    Example:
+        >>> ops.max_pool(np.array([[1.0, -5.0], [3.0, -7.0]]), np.array([[0, 1], [0, 2]])).tolist()
+        [[3.0, -5.0], [1.0, 0.0]]
+    """
     return _max_pool(computed_once(values), table)
 
 
@@ -118,14 +175,38 @@ _neighbor_max.defvjp(_neighbor_max_forward, _neighbor_max_backward)
 
 
 @jax.jit
-def neighbor_max(values: Array) -> Array:
-    """The maximum [..., C] of gathered `values` [..., K, C]."""
+def neighbor_max(values: Float[Array, "*points neighbors channels"]) -> Float[Array, "*points channels"]:
+    """Take the maximum of each channel over neighbours that are already gathered.
+
+    Args:
+        values: The features of each point's neighbours.
+
+    Returns:
+        The maxima. Where several neighbours tie, the first gets the whole gradient.
+
+    Example:
+        >>> ops.neighbor_max(np.array([[[1.0, 7.0], [3.0, 5.0]]])).tolist()
+        [[3.0, 7.0]]
+    """
     return _neighbor_max(values)
 
 
 @functools.partial(jax.jit, static_argnames="cells")
-def cell_max(values: Array, cell: Array, cells: int) -> Array:
-    """The maximum [cells, C] of non-negative `values` [N, C] in each `cell` [N]; zero in an empty one."""
+def cell_max(values: Features, cell: Integer[Array, " points"], cells: int) -> Float[Array, "{cells} channels"]:
+    """Take the maximum of each channel over the points of each grid cell.
+
+    Args:
+        values: The points' features, which must not be negative.
+        cell: The cell of each point, or `cells` for none.
+        cells: The number of cells.
+
+    Returns:
+        The maxima, which are zero in an empty cell.
+
+    Example:
+        >>> ops.cell_max(np.array([[1.0], [3.0], [2.0]]), np.array([0, 0, 2]), cells=3).tolist()
+        [[3.0], [0.0], [2.0]]
+    """
     # The gradient finds the winner by equality, so `values` must be stored and not computed a second time.
     stored = jax.lax.optimization_barrier(computed_once(widened(values)))
     pooled = jnp.zeros((cells, values.shape[1]), stored.dtype).at[cell].max(stored, mode="drop")
@@ -133,8 +214,21 @@ def cell_max(values: Array, cell: Array, cells: int) -> Array:
 
 
 @jax.jit
-def crop_means(values: Array, crop: Array, mask: Array) -> Array:
-    """For each point, the mean [N, C] of `values` [N, C] over the real points of its `crop` [N]."""
+def crop_means(values: Features, crop: Integer[Array, " points"], mask: Mask) -> Features:
+    """Give each point the mean features of the crop that it belongs to.
+
+    Args:
+        values: The points' features.
+        crop: The number of each point's crop within the pack.
+        mask: False on padding.
+
+    Returns:
+        The means, which leave out the padding and are zero on it.
+
+    Example:
+        >>> ops.crop_means(np.array([[1.0], [3.0], [9.0]]), np.zeros(3, int), np.array([True, True, False])).tolist()
+        [[2.0], [2.0], [0.0]]
+    """
     crop = jnp.where(mask, crop, len(crop))
     counts = scatter_add(len(crop), crop, jnp.ones_like(values[:, :1]))
     return gather(scatter_add(len(crop), crop, values) / jnp.maximum(counts, 1), crop).astype(values.dtype)

@@ -2,16 +2,19 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Float, Integer
 
 from pb_jax.ops.gather import gather
 from pb_jax.ops.masked import widened
+from pb_jax.shapes import Array, Features, SourceFeatures
 
 _MOST_GATHERED = 2**28  # values at a time; a larger convolution takes its offsets in groups
 
 
-def _in_groups(table: Array, weights: Array) -> tuple[Array, Array]:
-    """Tables [groups, N, k] and weights [groups, k·C, D]."""
+def _in_groups(
+    table: Integer[Array, "points kernel"], weights: Float[Array, "kernel channels outputs"]
+) -> tuple[Integer[Array, "groups points kernel//groups"], Float[Array, "groups kernel//groups*channels outputs"]]:
+    """Split the kernel's offsets into as few groups as memory allows."""
     offsets, channels, outputs = weights.shape
     fitting = (n for n in range(1, offsets) if offsets % n == 0 and table.size // n * channels <= _MOST_GATHERED)
     groups = next(fitting, offsets)
@@ -19,7 +22,7 @@ def _in_groups(table: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def _convolve(features: Array, table: Array, weights: Array, other: Array | None = None) -> tuple[Array, Array | None]:
-    """The convolution [N, D] and, from the same gathered rows, their product [K·C, E] with `other` [N, E]."""
+    """Return the convolution and, if `other` has a row for each point, the gathered rows' product with it."""
 
     def add(total: Array, group: tuple[Array, Array]) -> tuple[Array, Array | None]:
         rows = gather(features, group[0]).reshape(len(table), -1)
@@ -40,7 +43,7 @@ def _mirrored(features: Array, table: Array, weights: Array) -> Array:
 
 
 def _mirrored_backward(saved: tuple[Array, Array, Array], grad: Array) -> tuple[Array, None, Array]:
-    """If j is i's neighbour at an offset, i is j's at the opposite one: so one gather and no scatter."""
+    """Gather instead of scattering: if j is i's neighbour at an offset, i is j's at the opposite one."""
     features, table, weights = saved
     to_features, products = _convolve(grad, table, weights[::-1].swapaxes(1, 2), features)
     assert products is not None
@@ -51,15 +54,44 @@ _mirrored.defvjp(lambda *args: (_mirrored(*args), args), _mirrored_backward)
 
 
 @jax.jit
-def submanifold_conv(features: Array, table: Array, weights: Array) -> Array:
-    """Convolves `features` [N, C] with `weights` [K, C, D] at their own sites, giving [N, D].
+def submanifold_conv(
+    features: Features, table: Integer[Array, "points kernel"], weights: Float[Array, "kernel channels outputs"]
+) -> Float[Array, "points outputs"]:
+    """Apply a sparse convolution whose outputs lie at the same voxels as its inputs.
 
-    `table` [N, K] must list the offsets of an odd cube in order, so that column K − 1 − k mirrors column k.
+    Args:
+        features: The features of the occupied voxels.
+        table: For each voxel, the row of the voxel at each offset of the kernel. The last column must be the offset
+            opposite to the first, and so on inwards, as when an odd cube is listed in order.
+        weights: A matrix for each offset.
+
+    Returns:
+        Each voxel's new features.
+
+    Example:
+        >>> table = np.array([[2, 0, 1], [0, 1, 2]])  # left, self and right of two voxels in a row
+        >>> ops.submanifold_conv(np.array([[1.0], [2.0]]), table, np.array([[[100.0]], [[10.0]], [[1.0]]])).tolist()
+        [[12.0], [120.0]]
     """
     return _mirrored(features, table, weights.astype(features.dtype))
 
 
 @jax.jit
-def strided_conv(features: Array, table: Array, weights: Array) -> Array:
-    """Convolves `features` [M, C] with `weights` [K, C, D] over any `table` [N, K], giving [N, D]."""
+def strided_conv(
+    features: SourceFeatures, table: Integer[Array, "points kernel"], weights: Float[Array, "kernel channels outputs"]
+) -> Float[Array, "points outputs"]:
+    """Apply a sparse convolution from one set of voxels to another, such as a coarser one.
+
+    Args:
+        features: The features of the source voxels.
+        table: For each output voxel, the row of the source voxel at each offset of the kernel.
+        weights: A matrix for each offset.
+
+    Returns:
+        The features of the output voxels.
+
+    Example:
+        >>> ops.strided_conv(np.array([[1.0], [2.0]]), np.array([[0, 1]]), np.array([[[10.0]], [[1.0]]])).tolist()
+        [[12.0]]
+    """
     return _convolve(features, table, weights.astype(features.dtype))[0]

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from pb_jax import InputError
 from pb_jax.evaluation import metrics
 from pb_jax.evaluation.tally import class_report, near_boundaries
 
@@ -61,3 +62,30 @@ def test_head_scores_and_angles():
     np.testing.assert_allclose(metrics.angular_error(directions, targets), [0, 90, 180], atol=0.03)
     assert np.isfinite(jax.grad(lambda d: metrics.angular_error(d, targets).sum())(jnp.array(directions))).all()
     assert np.isfinite(jax.grad(lambda c: metrics.class_scores(c).miou)(jnp.diag(jnp.arange(3.0)))).all()
+
+
+def two_classes(truth, predicted):
+    return metrics.confusion_matrix(truth, predicted, 2)
+
+
+@pytest.mark.parametrize("stray", [2, 3, 255, -1, 0.5])
+def test_a_prediction_that_is_no_class_is_refused(stray):
+    truth, predicted = np.array([0, 0, 1]), np.array([0, stray, 1])
+    with pytest.raises(InputError, match="1 of the predictions"):
+        two_classes(truth, predicted)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="1 of the predictions"):
+        np.asarray(jax.jit(jax.vmap(two_classes))(np.stack([truth, truth]), np.stack([truth, predicted])))
+
+
+def test_a_truth_that_is_no_class_is_unlabelled_whatever_was_predicted():
+    truth, predicted = np.array([0, 1, 2, 255, -1, 2**31 - 1]), np.array([1, 1, 0, 7, -1, 2])
+    for function in (two_classes, jax.jit(two_classes)):
+        assert function(truth, predicted).tolist() == [[0, 1], [0, 1]]
+    assert two_classes(np.array([2**32]), np.array([0])).sum() == 0
+
+
+def test_a_loss_can_count_its_predictions_against_a_numpy_truth():
+    def loss(logits):
+        return logits.sum(), two_classes(TRUTH, logits.argmax(-1))
+
+    assert jax.jit(jax.grad(loss, has_aux=True))(np.eye(2)[PREDICTED])[1].tolist() == [[5, 0], [1, 4]]
