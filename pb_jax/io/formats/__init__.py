@@ -25,7 +25,8 @@ def format_of(path: Path) -> str:
 
 
 def module_of(path: Path) -> ModuleType:
-    return importlib.import_module(f"pb_jax.io.formats.{format_of(path)}")
+    name = format_of(path)
+    return importlib.import_module(f"pb_jax.io.formats.{'arrays' if name in ('npy', 'npz') else name}")
 
 
 def column_keywords(path: Path, columns: Sequence[str] | None) -> dict[str, Sequence[str] | None]:

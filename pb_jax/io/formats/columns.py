@@ -1,4 +1,4 @@
-"""Names the columns of a table that does not declare them: a text file, or a plain NumPy array."""
+"""Names the columns of a table that may not declare them: a text file, or a NumPy array."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,14 @@ class NotACloud(InputError):
     """A file that has the suffix of a cloud, but is plainly something else, such as a README.txt."""
 
 
+def check_width(name: str, width: int, hint: str = "") -> None:
+    """Refuse the file `name` if its `width`, in values a point, is beyond the limit."""
+    if width > MOST_COLUMNS:
+        raise InputError(f"{name}: {width} values a point are more than the limit of {MOST_COLUMNS}{hint}")
+
+
 def ask_for_columns(name: str, cause: str, width: int) -> InputError:
+    """Return an error that gives `cause` and shows how to name the file's `width` columns."""
     example = ",".join([*AXES, *[SKIP] * (width - 3)]) if width <= 12 else "x,y,z,_,..."
     return InputError(
         f"{name}: {cause}; name all {width} columns in order with --columns, as in --columns {example} "
@@ -26,8 +33,8 @@ def ask_for_columns(name: str, cause: str, width: int) -> InputError:
     )
 
 
-def given_names(name: str, columns: Sequence[str], width: int) -> dict[str, int]:
-    """The column of each field, by canonical name, from the user's list."""
+def as_given(name: str, columns: Sequence[str], width: int) -> dict[str, int]:
+    """Check the user's list of column names, and return the column of each field."""
     if isinstance(columns, str):
         raise InputError(f"{name}: columns must be a list of names, not the string {columns!r}")
     if len(columns) != width:
@@ -37,19 +44,20 @@ def given_names(name: str, columns: Sequence[str], width: int) -> dict[str, int]
         raise ask_for_columns(name, f"--columns names {twice[0]} twice", width)
     if missing := [axis for axis in AXES if axis not in used]:
         raise ask_for_columns(name, f"--columns has no {missing[0]}", width)
-    return indexed(name, columns)
+    return by_name(name, columns)
 
 
-def indexed(name: str, stored: Sequence[str]) -> dict[str, int]:
-    """The column of each field, by canonical name, leaving out those without a name."""
+def by_name(name: str, stored: Sequence[str]) -> dict[str, int]:
+    """Return the column of each field under its canonical name, leaving out the columns without a name."""
     used = {index: each for index, each in enumerate(stored) if each.strip() not in ("", SKIP)}
     require_one_label(name, used.values(), ", in the file or with --columns")
     return dict(zip(canonical_names(used.values()), used, strict=True))
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def usual_names(sample: np.ndarray, pts: bool = False) -> list[str] | None:
-    """The names of the columns of `sample`, [n, C], if convention leaves no doubt about them."""
-    width, rest = sample.shape[1], sample[:, 3:]
+    """Return the names of the columns of `sample`, [n, C], or None if convention leaves any doubt about them."""
+    width, rest = sample.shape[1], sample[:, 3:].astype(np.float64)
     if width == 3:
         return list(AXES)
     # Whole numbers among the first three may be point numbers, or halves of numbers with decimal commas.
@@ -58,7 +66,7 @@ def usual_names(sample: np.ndarray, pts: bool = False) -> list[str] | None:
         return None
     if pts and width in _PTS:
         return [*AXES, *_PTS[width]]
-    if width == 6 and (np.abs(rest) <= 1).all() and np.allclose(np.linalg.norm(rest, axis=1), 1, atol=0.01):
+    if width == 6 and np.allclose(np.linalg.norm(rest, axis=1), 1, atol=0.01) and (np.abs(rest) <= 1).all():
         return [*AXES, *NORMAL]
     if width == 6 and whole[:, 3:].all() and rest.min() >= 0 and (rest.max(axis=0) > 31).all() and rest.max() < 2**16:
         return [*AXES, *COLOUR]  # echo counts and most class codes stay below 32

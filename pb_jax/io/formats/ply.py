@@ -11,8 +11,17 @@ from pb_jax.io.cloud import COLOUR, LABEL, PointCloud
 from pb_jax.io.fields import AXES, NORMAL
 from pb_jax.io.formats.ply_body import text_rows, vertex_bytes
 from pb_jax.io.formats.ply_header import Header, property_line, read_header
-from pb_jax.io.formats.records import cloud_of, label_type, packed, read_records, record_type
-from pb_jax.io.formats.rows import as_text, edited, typed_columns, write_lines
+from pb_jax.io.formats.records import (
+    as_text,
+    cloud_of,
+    edited,
+    label_type,
+    packed,
+    read_records,
+    record_type,
+    typed_columns,
+    write_lines,
+)
 from pb_jax.io.prediction import Prediction
 from pb_jax.io.streams import copy_bytes, size_of
 from pb_jax.io.summary import Column, Summary

@@ -6,8 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pb_jax.io.formats.ply_header import Element, Header
-from pb_jax.io.formats.records import record_type
-from pb_jax.io.formats.rows import check_last_number, check_no_more, filled_lines, shown, take_rows
+from pb_jax.io.formats.records import check_last_number, check_no_more, filled_lines, record_type, shown, take_rows
 from pb_jax.io.streams import BLOCK_BYTES, cut_off, read_at, size_of, wrong_count
 
 

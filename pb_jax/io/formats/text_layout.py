@@ -1,10 +1,8 @@
 """Works out, from the first lines of a text file, how its points are written."""
 
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -13,18 +11,11 @@ import numpy as np
 from pb_jax.errors import InputError
 from pb_jax.io import units
 from pb_jax.io.cloud import LABEL
+from pb_jax.io.encoding import decode, encode
 from pb_jax.io.fields import AXES
-from pb_jax.io.formats.columns import (
-    MOST_COLUMNS,
-    SAMPLE_ROWS,
-    SKIP,
-    NotACloud,
-    ask_for_columns,
-    given_names,
-    indexed,
-    usual_names,
-)
-from pb_jax.io.formats.rows import check_room, shown
+from pb_jax.io.formats import columns as naming
+from pb_jax.io.formats.columns import SAMPLE_ROWS, NotACloud, ask_for_columns
+from pb_jax.io.formats.records import check_room, open_text, shown
 
 COMMENTS = ("#", "//")
 MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
@@ -42,7 +33,9 @@ _UNITS |= dict.fromkeys(["ft", "foot", "feet"], units.FOOT) | dict.fromkeys(["us
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
+    """How the points of a text file are written."""
+
     preamble: list[str]  # the lines before the first point
     header: int | None  # which of them names the columns
     count: int | None  # the number on a count line
@@ -54,24 +47,13 @@ class Layout:
     metres_per_unit: np.ndarray  # [3]
 
 
-@contextmanager
-def as_characters(stream: BinaryIO) -> Iterator[io.TextIOWrapper]:
-    """Bytes that are not UTF-8, as in a Latin-1 title, pass through to a copy unchanged."""
-    stream.seek(0)
-    text = io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape")
-    try:
-        yield text
-    finally:
-        if not stream.closed:  # as it is when a reader was abandoned halfway
-            text.detach()
-
-
 def is_comment(line: str) -> bool:
+    """Return whether `line` is a comment, and does not merely begin with a spreadsheet's #VALUE! or the like."""
     return line.lstrip().startswith(COMMENTS) and not _SPREADSHEET_ERROR.match(line)
 
 
 def split(line: str, separator: str | None) -> list[str]:
-    """The cells of a line, with their quotes."""
+    """Return the cells of `line`, with their quotes."""
     if '"' not in line:
         return line.split(separator)
     cells, quoted = list[str](), False
@@ -85,12 +67,14 @@ def split(line: str, separator: str | None) -> list[str]:
 
 
 def values_of(line: str, separator: str | None) -> list[str]:
+    """Return the cells of `line`, without quotes and surrounding blanks."""
     return [cell.strip().strip('"').strip() for cell in split(line, separator)]
 
 
-def read_layout(stream: BinaryIO, given: Sequence[str] | None) -> Layout:
+def read_layout(stream: BinaryIO, given: Sequence[str] | None) -> TextLayout:
+    """Work out the layout from the first lines. The `given` column names override a header."""
     name = stream.name
-    with as_characters(stream) as text:
+    with open_text(stream) as text:
         lines = text.read(_SAMPLE_CHARACTERS).split("\n")
         lines = (lines[:-1] if text.read(1) else lines)[:SAMPLE_ROWS]
         newline = text.newlines if isinstance(text.newlines, str) else "\n"
@@ -111,7 +95,7 @@ def read_layout(stream: BinaryIO, given: Sequence[str] | None) -> Layout:
         raise NotACloud(f"{name}: this is prose with a few numbers in it, not a list of points")
     scale = np.ones(3)
     if given is not None:
-        columns = given_names(name, given, width)
+        columns = naming.as_given(name, given, width)
     elif header is not None:
         columns = _named(name, names, width)
     else:
@@ -125,11 +109,11 @@ def read_layout(stream: BinaryIO, given: Sequence[str] | None) -> Layout:
     columns = {field: at for field, at in columns.items() if at in numeric or field in (*AXES, LABEL)}
     count = _count(preamble, header, separator)
     check_room(stream, count or 0, len(AXES))
-    return Layout(preamble, header, count, separator, decimal, newline, width, columns, scale)
+    return TextLayout(preamble, header, count, separator, decimal, newline, width, columns, scale)
 
 
 def _table(name: str, lines: list[str]) -> tuple[str | None, list[list[str]]]:
-    """The separator under which the most lines agree on their number of cells, and those lines' values."""
+    """Return the separator under which the most lines agree on their number of cells, and those lines' values."""
     lines = [line for line in lines if not is_comment(line)]
     tables = {}
     for separator in _SEPARATORS:
@@ -142,15 +126,11 @@ def _table(name: str, lines: list[str]) -> tuple[str | None, list[list[str]]]:
         raise NotACloud(f"{name}: none of the first {SAMPLE_ROWS} lines holds three numbers for x, y and z")
     if lines[0].lower().startswith("ncols"):
         raise NotACloud(f"{name}: this is an Esri raster, not a list of points")
-    if all(any(map(_TILE_NAME.search, row)) for row in rows) and len(set(map(tuple, map(_tiles, rows)))) == len(rows):
+    files = {tuple(filter(_TILE_NAME.search, row)) for row in rows}
+    if all(files) and len(files) == len(rows):
         raise NotACloud(f"{name}: this is an index of files, not a list of points")
-    if len(rows[0]) > MOST_COLUMNS:
-        raise InputError(f"{name}: {len(rows[0])} columns are more than the limit of {MOST_COLUMNS}")
+    naming.check_width(name, len(rows[0]))
     return separator, rows
-
-
-def _tiles(row: list[str]) -> Iterator[str]:
-    return filter(_TILE_NAME.search, row)
 
 
 def _holds_numbers(cells: list[str]) -> bool:
@@ -173,12 +153,13 @@ def _is_prose(lines: list[str], separator: str | None, rows: list[list[str]], nu
 
 
 def _header(preamble: list[str], separator: str | None, rows: list[list[str]]) -> tuple[int | None, list[str]]:
-    """The last line that names x, y and z, or else the last that has a word for every column; and its names."""
+    """Return the header's index and names: the last line with x, y and z, or else with a word for every column."""
     found: tuple[int | None, list[str]] = None, []
     width = len(rows[0])
     filled = max(at + 1 for row in rows for at, cell in enumerate(row) if cell)  # rows may end in a separator
     for at, line in reversed(list(enumerate(preamble))):
-        names = values_of(re.sub(r"(?<=\w) (?=[\[(])", "", line.lstrip(" #/")), separator)
+        # Decoded again, names hold no stray bytes, and so any other format can store them.
+        names = values_of(re.sub(r"(?<=\w) (?=[\[(])", "", decode(encode(line)).lstrip(" #/")), separator)
         while names and not names[-1]:
             names.pop()
         fits = filled <= len(names) <= width
@@ -216,22 +197,22 @@ def _named(name: str, names: list[str], width: int) -> dict[str, int]:
     if twice := [axis for axis in AXES if [each.lower() for each in names].count(axis) > 1]:
         raise ask_for_columns(name, f"the header has two columns {twice[0]}", width)
     renamed = {at: axis for axis, at in axes.items()}
-    return indexed(name, [renamed.get(at, each) for at, each in enumerate(names)])
+    return naming.by_name(name, [renamed.get(at, each) for at, each in enumerate(names)])
 
 
 def _unnamed(name: str, rows: list[list[str]], numeric: list[int]) -> dict[str, int]:
     cells = ([row[at] for at in numeric] for row in rows)
     sample = [[float(cell.replace(",", ".")) for cell in row] for row in cells if all(map(_NUMBER.fullmatch, row))]
     words = any(cell for at, cell in enumerate(rows[0]) if at not in numeric)  # as in a list of control points
-    usual = usual_names(np.array(sample), name.lower().endswith(".pts")) if sample and not words else None
+    usual = naming.usual_names(np.array(sample), name.lower().endswith(".pts")) if sample and not words else None
     if usual is None:
         raise ask_for_columns(name, f"no header says what the {len(numeric)} columns of numbers are", len(rows[0]))
     named = dict(zip(numeric, usual, strict=True))
-    return indexed(name, [named.get(at, SKIP) for at in range(len(rows[0]))])
+    return naming.by_name(name, [named.get(at, naming.SKIP) for at in range(len(rows[0]))])
 
 
 def count_on(cells: list[str]) -> int | None:
-    """The number on a line that holds one whole number and nothing else."""
+    """Return the number on a line that holds one whole number and nothing else, or None for any other line."""
     filled = list(filter(None, cells))
     return int(filled[0]) if len(filled) == 1 and re.fullmatch(r"[0-9]{1,19}", filled[0]) else None
 
