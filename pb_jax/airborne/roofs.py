@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from pb_jax.airborne.terrain import STOREY, ground_under_roofs, lowest_points
+from pb_jax.geometry.halving import Cut, in_box, split_into_tiles
 
 _LEAST_PIXEL = 2.0  # metres; most pixels this large have a return from the ground, even in a wood
 _WINDOW_PIXELS, _MARGIN_PIXELS = 400_000, 160  # a window takes about 140 MB
@@ -30,14 +31,18 @@ def roof_table(chunks: Iterable[np.ndarray], grid: float) -> np.ndarray:
 
 def _in_windows(lowest: np.ndarray, size: float) -> np.ndarray:
     """`ground_under_roofs` in bounded memory: a large raster is halved, and each half sees a margin of the other."""
-    low, high, margin = lowest[:, :2].min(axis=0), lowest[:, :2].max(axis=0), _MARGIN_PIXELS * size
-    axis = int((high - low).argmax())
-    if len(lowest) <= _WINDOW_PIXELS or high[axis] - low[axis] <= 3 * margin:
-        return ground_under_roofs(lowest_points(lowest, size), size)
-    middle = (low[axis] + high[axis]) / 2
-    first = _in_windows(lowest[lowest[:, axis] < middle + margin], size)
-    second = _in_windows(lowest[lowest[:, axis] >= middle - margin], size)
-    return np.vstack([first[first[:, axis] < middle], second[second[:, axis] >= middle]])
+    margin, found = _MARGIN_PIXELS * size, []
+
+    def middle_cut(rows: np.ndarray, _: np.ndarray) -> Cut:
+        low, high = lowest[rows, :2].min(axis=0), lowest[rows, :2].max(axis=0)
+        axis = int((high - low).argmax())
+        small = len(rows) <= _WINDOW_PIXELS or high[axis] - low[axis] <= 3 * margin
+        return None if small else (axis, (low[axis] + high[axis]) / 2)
+
+    for rows, box in split_into_tiles(lowest[:, :2], margin, middle_cut):
+        under = ground_under_roofs(lowest_points(lowest[rows], size), size)
+        found.append(under[in_box(under[:, :2], box)])
+    return np.vstack(found)
 
 
 def heights_over_roofs(table: np.ndarray, points: np.ndarray, grid: float) -> np.ndarray:

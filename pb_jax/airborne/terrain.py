@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pb_jax.geometry.components import connected_components
 from pb_jax.geometry.grid import assign_cells
-from pb_jax.geometry.jit import kernel
 
 STOREY = 2.0  # metres: the least height of a roof
 _WALL = 1.0  # metres between adjacent pixels, beyond the slope on either side
@@ -29,14 +29,14 @@ class _Pairs(NamedTuple):
 
 
 class _Raster:
-    """Only the occupied pixels [P, 2], so that a long corridor costs no more than a square."""
+    """A raster that stores only its occupied pixels [P, 2], so that a long corridor costs no more than a square."""
 
     def __init__(self, pixels: np.ndarray) -> None:
         self.pixels = pixels
         self.orders = [np.lexsort((pixels[:, axis], pixels[:, 1 - axis])) for axis in (0, 1)]
 
     def pairs(self, among: np.ndarray) -> _Pairs:
-        """Of the pixels in the mask `among`: line by line, first along x and then along y."""
+        """Return the pairs of pixels in the mask `among`, line by line, first along x and then along y."""
         found = []
         for axis, order in enumerate(self.orders):
             rows = order[among[order]]
@@ -47,7 +47,7 @@ class _Raster:
 
 
 def lowest_points(points: np.ndarray, size: float) -> np.ndarray:
-    """[P, 3]: the middle of each occupied pixel, and the least z in it. The same holds for several such results."""
+    """Return the middle of each occupied pixel and the least z in it, [P, 3]. Stacked results may be passed again."""
     pixel_of_point, pixels = assign_cells(points * np.array([[1.0, 1.0, 0.0]]), size)
     lowest = np.full(len(pixels), np.inf)
     np.minimum.at(lowest, pixel_of_point, points[:, 2])
@@ -55,7 +55,7 @@ def lowest_points(points: np.ndarray, size: float) -> np.ndarray:
 
 
 def ground_under_roofs(lowest: np.ndarray, size: float) -> np.ndarray:
-    """Those rows of `lowest_points` that lie under or beside something raised, with the z of the ground."""
+    """Return the rows of `lowest_points` that lie under or beside something raised, with the z of the ground."""
     raster, z = _Raster(np.floor(lowest[:, :2] / size).astype(np.int64)), lowest[:, 2]
     pairs = raster.pairs(np.ones(len(z), bool))
     ground = _interpolated(raster, z, _peeled(raster, z, _patches(pairs, z, size), size))
@@ -67,17 +67,17 @@ def ground_under_roofs(lowest: np.ndarray, size: float) -> np.ndarray:
 
 
 def _patches(pairs: _Pairs, z: np.ndarray, size: float) -> np.ndarray:
-    """A number [P] that is shared by all pixels between which there is a way without a wall."""
+    """Label the pixels [P], alike for all between which there is a way without a wall."""
     rise = z[pairs.second] - z[pairs.first]
     slope, joined = rise / pairs.steps, pairs.second[:-1] == pairs.first[1:]
     before, after = np.r_[0, slope[:-1] * joined], np.r_[slope[1:] * joined, 0]
     hillside = np.maximum(np.minimum(before * np.sign(rise), after * np.sign(rise)), 0) * pairs.steps
     smooth = np.abs(rise) - hillside < _WALL + _GAP_SLOPE * size * (pairs.steps - 1)
-    return _components(len(z), pairs.first[smooth], pairs.second[smooth])
+    return connected_components(len(z), pairs.first[smooth], pairs.second[smooth])
 
 
 def _peeled(raster: _Raster, z: np.ndarray, patch: np.ndarray, size: float) -> np.ndarray:
-    """Which pixels [P] are ground."""
+    """Return which pixels [P] are ground: those left when roofs have been peeled off."""
 
     def total(rows: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(patch[rows], weights, len(z))
@@ -100,7 +100,7 @@ def _peeled(raster: _Raster, z: np.ndarray, patch: np.ndarray, size: float) -> n
 
 
 def _interpolated(raster: _Raster, z: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """z [P] from the nearest `known` pixel in each of the four directions, and never above the pixel's own."""
+    """Interpolate z [P] from the nearest `known` pixel in each of four directions, never above the pixel's own."""
     sums, weights = np.zeros(len(z)), np.zeros(len(z))
     for axis, order in enumerate(raster.orders):
         for rows in (order, order[::-1]):
@@ -110,19 +110,3 @@ def _interpolated(raster: _Raster, z: np.ndarray, known: np.ndarray) -> np.ndarr
             sums[rows] += weight * z[last]
             weights[rows] += weight
     return np.minimum(np.divide(sums, weights, out=z.copy(), where=weights > 0), z)
-
-
-@kernel
-def _components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Union-find. Importing SciPy's graphs would slow the start of every command."""
-    parent = np.arange(count)
-    for i in range(len(first)):
-        a, b = first[i], second[i]
-        while a != b:  # Rem's algorithm: a parent is never above its child
-            if parent[a] < parent[b]:
-                a, b = b, a
-            above, parent[a] = parent[a], parent[b]
-            a = b if above == a else above
-    for i in range(count):
-        parent[i] = parent[parent[i]]
-    return parent

@@ -22,7 +22,7 @@ Counts = dict[str, np.ndarray]
 
 
 def raw_confusion(scene: Scene, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Each raw point takes the label [M] of its cell."""
+    """Return the confusion matrix of a scene's raw points, each of which takes the label [M] of its cell."""
     parts = (
         metrics.confusion_matrix(raw["label"], mapped.gather(labels, raw["cell"]), classes)
         for raw in scene.raw_chunks()
@@ -31,7 +31,7 @@ def raw_confusion(scene: Scene, labels: np.ndarray, classes: int) -> np.ndarray:
 
 
 def near_boundaries(points: np.ndarray, labelings: Sequence[np.ndarray], radius: float) -> np.ndarray:
-    """[labelings, N]: whether any point within `radius`, however many there are, has another label."""
+    """Return for each labeling and point, [labelings, N], whether any point within `radius` has another label."""
     tree, near = KDTree(points), np.zeros((len(labelings), len(points)), bool)
     for start in range(0, len(points), _ROWS):
         rows, width = tree.order[start : start + _ROWS], 32
@@ -50,7 +50,7 @@ def scene_counts(
     classes: int,
     subsampled: bool,
 ) -> Counts:
-    """All counts for one scene, from the predictions for its cells, which may be mapped. Memory follows a tile."""
+    """Count all that the scores need for one scene, a tile at a time, from the predictions for its cells."""
 
     def tile_counts(rows: np.ndarray, own: np.ndarray) -> Counts:
         cells = mapped.gather(scene.cells, rows)
@@ -73,7 +73,7 @@ def scene_counts(
 def _near_counts(
     cells: np.ndarray, labels: np.ndarray, own: np.ndarray, grid: float, classes: int, subsampled: bool
 ) -> np.ndarray:
-    """`metrics.boundary_counts` of the `own` [n] ones of `cells` [n]. The others serve only as neighbours."""
+    """Return `metrics.boundary_counts` of the `own` [n] ones of `cells` [n]. The others serve only as neighbours."""
     points, truth = np.array(cells["point"]), np.array(cells["label"])
     if not subsampled:  # the boundary metrics are defined on the grid
         cell_of_point, coordinates = assign_cells(points, grid)
@@ -85,7 +85,7 @@ def _near_counts(
 
 
 def summed(parts: Iterable[Mapping[str, Any]]) -> Counts:
-    """Holds one of `parts` at a time."""
+    """Add up the counts of each name over `parts`, holding one part in memory at a time."""
     arrays = ({name: np.asarray(values) for name, values in part.items()} for part in parts)
     return functools.reduce(lambda total, part: {name: total[name] + part[name] for name in total}, arrays)
 
@@ -95,7 +95,7 @@ def _number(value: Any, factor: float = 100) -> float | None:
 
 
 def class_report(confusion: np.ndarray, names: Sequence[str], score_absent: bool = False) -> dict[str, Any]:
-    """Scores in percent; `None` where there is nothing to measure."""
+    """Return OA, mIoU, mAcc and each class's IoU in percent, or `None` where there is nothing to measure."""
     scores = metrics.class_scores(confusion, score_absent)
     return {
         "oa": _number(scores.oa),
@@ -106,7 +106,7 @@ def class_report(confusion: np.ndarray, names: Sequence[str], score_absent: bool
 
 
 def report(counts: Counts, names: Sequence[str], radius: float, score_absent: bool) -> dict[str, Any]:
-    """What `evaluate --json` prints. It keeps the counts, so that folds can be pooled."""
+    """Return the scores that `evaluate --json` prints, with the counts, so that folds can be pooled."""
     near = dict(zip(("miou_boundary", "miou_inner", "b_iou"), metrics.boundary_scores(counts["near"]), strict=True))
     boundary = {"radius": radius} | {name: _number(value) for name, value in near.items()}
     if "head" in counts:

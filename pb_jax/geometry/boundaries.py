@@ -9,6 +9,8 @@ from pb_jax.geometry.knn import KDTree
 
 
 class BoundaryTargets(NamedTuple):
+    """What the boundary and direction streams should predict for each point."""
+
     boundary: np.ndarray  # [N] bool
     direction: np.ndarray  # [N, 3] float32, unit length or zero
     has_direction: np.ndarray  # [N] bool: whether the direction is a target
@@ -23,7 +25,7 @@ def boundary_targets(
     zero_on_boundary: bool = False,
     workers: int = 1,
 ) -> BoundaryTargets:
-    """Boundary flags of all points, and directions at `rows` (default: all).
+    """Compute the boundary flags of all points, and the directions at `rows` (default: all).
 
     A point is on a boundary if one of its neighbours in `table` [N, K], nearest first, has another label.
     Its direction runs from the nearest such neighbour to it, or is zero with `zero_on_boundary`. An inner
@@ -58,7 +60,7 @@ def _nearest_other_label(labels: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 @kernel
 def _unit_vectors(ends: np.ndarray, points: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """From points[origin] to `ends`, and where that is defined: origin is not −1 and the two are apart."""
+    """Return unit vectors from `points[origin]` to `ends`, and whether origin is not −1 and the two are apart."""
     vectors, defined = np.zeros((len(ends), 3), np.float32), np.zeros(len(ends), np.bool_)
     for i in range(len(ends)):
         j = origin[i]

@@ -9,7 +9,7 @@ _BLOCK = 128  # points that lie close together, and are skipped together
 
 
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
-    """Indices [count] into float32 `points` [N, 3]: the first, then always the farthest from those before."""
+    """Pick `count` rows of float32 `points` [N, 3]: the first, then always the farthest from those picked."""
     order = KDTree(points).order
     order = np.pad(order, (0, -len(order) % _BLOCK), "edge").reshape(-1, _BLOCK)
     blocks = np.ascontiguousarray(points[order].transpose(2, 0, 1))
@@ -20,7 +20,7 @@ def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
 def _sample(
     points: np.ndarray, blocks: np.ndarray, order: np.ndarray, low: np.ndarray, high: np.ndarray, count: int
 ) -> np.ndarray:
-    """Exact, but a new sample only visits the blocks [3, blocks, _BLOCK] whose distances it could shorten."""
+    """Sample exactly, visiting for each new sample only the blocks [3, blocks, _BLOCK] that it could be nearest to."""
     # Non-negative floats order as their bits do, and an integer maximum vectorises where a float one cannot.
     nearest = np.full(order.shape, np.inf, np.float32).view(np.int32)
     farthest = np.full(len(order), np.inf, np.float32).view(np.int32)

@@ -9,7 +9,7 @@ from pb_jax.geometry.jit import inlined, kernel
 
 @inlined
 def hash_slot(slots: np.ndarray, coordinates: np.ndarray, x: Any, y: Any, z: Any) -> int:
-    """Where the hash table `slots` holds the row of `coordinates` for this cell, or else would."""
+    """Return the slot of a hash table that holds the row of `coordinates` for a cell, or the free one that would."""
     slot = (x * 0x1E3779B97F4A7C15 + y * 0x42B2AE3D27D4EB4F + z * 0x165667B19E3779F9) >> 24
     while True:
         slot &= len(slots) - 1
@@ -21,9 +21,9 @@ def hash_slot(slots: np.ndarray, coordinates: np.ndarray, x: Any, y: Any, z: Any
 
 @kernel
 def assign_cells(points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """The cell of each point [N] and each cell's integer coordinates [M, 3], in order of first appearance.
+    """Return the grid cell of each point [N] and each cell's integer coordinates [M, 3], in order of first appearance.
 
-    A hash table, so that memory follows the number of points and not the extent of the cloud.
+    It uses a hash table, so that memory follows the number of points and not the extent of the cloud.
     """
     slots = 16
     while slots < 2 * len(points):
@@ -47,7 +47,7 @@ def assign_cells(points: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarra
 
 @kernel
 def cell_means(values: np.ndarray, cell_of_point: np.ndarray, cells: int) -> np.ndarray:
-    """The float64 mean [M, C] of `values` [N, C] in each cell."""
+    """Return the float64 mean [M, C] of `values` [N, C] in each cell."""
     sums = np.zeros((cells, values.shape[1]))
     counts = np.zeros(cells)
     for i in range(len(values)):
@@ -61,13 +61,13 @@ def cell_means(values: np.ndarray, cell_of_point: np.ndarray, cells: int) -> np.
 
 
 def barycentres(points: np.ndarray, size: float) -> np.ndarray:
-    """One point [M, 3] per occupied cell."""
+    """Return the mean point [M, 3] of each occupied cell of a grid with cells of `size`."""
     cell_of_point, coordinates = assign_cells(points, size)
     return cell_means(points, cell_of_point, len(coordinates)).astype(points.dtype)
 
 
 def cell_labels(labels: np.ndarray, cell_of_point: np.ndarray, cells: int) -> np.ndarray:
-    """Each cell's most frequent label [M], the lowest on a tie; −1 only if all its points are ignored."""
+    """Return each cell's most frequent label [M], the lowest on a tie; −1 only if all its points are ignored."""
     winner = np.full(cells, -1, labels.dtype)
     most = np.zeros(cells, np.int64)
     for label in np.flatnonzero(np.bincount(labels + 1)[1:]):
@@ -81,7 +81,7 @@ def cell_labels(labels: np.ndarray, cell_of_point: np.ndarray, cells: int) -> np
 def cell_representatives(
     points: np.ndarray, eligible: np.ndarray, cell_of_point: np.ndarray, centres: np.ndarray
 ) -> np.ndarray:
-    """For each cell, the index [M] of its eligible point nearest to `centres` [M, 3]. Each must have one."""
+    """Return the index [M] of each cell's eligible point nearest to `centres` [M, 3]. Each must have one."""
     best = np.full(len(centres), np.inf)
     chosen = np.zeros(len(centres), np.int64)
     for i in range(len(points)):
@@ -96,7 +96,7 @@ def cell_representatives(
 
 @kernel
 def cell_members(cell_of_point: np.ndarray, cells: int, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's place [N] among those of its cell when they come in `order`, and each cell's count [M]."""
+    """Number the points of each cell from 0 as they come in `order` [N], and also return each cell's count [M]."""
     places, counts = np.empty(len(order), np.int32), np.zeros(cells, np.int32)
     for i in order:
         places[i] = counts[cell_of_point[i]]

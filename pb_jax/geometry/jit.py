@@ -1,22 +1,31 @@
 """How the hot loops are compiled and spread over threads."""
 
-import itertools
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numba
 
-kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+from pb_jax.system.parallel import ordered_map
+from pb_jax.system.resources import cache_dir
+
 inlined = numba.njit(inline="always", error_model="numpy")
 
+_compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 _SLICE_ROWS = 32_768
 
 
+def kernel(function: Callable) -> Any:
+    """Compile `function` with Numba so that it releases the GIL, and cache the machine code on disk."""
+    try:
+        return _compiled(function)
+    except RuntimeError:  # Numba can write neither beside the source nor to the home folder
+        numba.config.CACHE_DIR = str(cache_dir() / "numba")
+        return _compiled(function)
+
+
 def over_slices(function: Callable[[slice], object], rows: int, workers: int) -> None:
-    """Calls `function` on slices that together cover range(rows)."""
+    """Call `function` on `workers` threads, with slices that together cover range(rows)."""
     if workers == 1 or rows <= _SLICE_ROWS:
         function(slice(0, rows))
-        return
-    edges = [*range(0, rows, _SLICE_ROWS), rows]
-    with ThreadPoolExecutor(workers) as pool:
-        list(pool.map(function, itertools.starmap(slice, itertools.pairwise(edges))))
+    else:
+        list(ordered_map(function, (slice(i, i + _SLICE_ROWS) for i in range(0, rows, _SLICE_ROWS)), workers))

@@ -8,14 +8,14 @@ _LEAF = 24
 
 
 class KDTree:
-    """A tree over `points` [M, 3]. Queries run fastest when consecutive ones lie close together."""
+    """A k-d tree over `points` [M, 3]. Queries run fastest when consecutive ones lie close together."""
 
     def __init__(self, points: np.ndarray) -> None:
         self.points = np.array(points, np.float64, order="C")  # reordered, leaf by leaf
         self.order, self._nodes, self._boxes = _build(self.points)  # self.points == points[self.order]
 
     def query(self, queries: np.ndarray, k: int, radius: float = np.inf, workers: int = 1) -> np.ndarray:
-        """The `k` nearest points within `radius`, nearest first, as indices [N, k] into the original."""
+        """Return the indices [N, k] of the `k` nearest points within `radius`, nearest first, and M for none."""
         queries = np.ascontiguousarray(queries, np.float64)
         table = np.empty((len(queries), k), np.int32)
         limit = np.nextafter(float(radius) ** 2, np.inf)
@@ -29,7 +29,7 @@ class KDTree:
 
 @kernel
 def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Splits boxes at the middle of their longest side. A node is (start, stop, first child or 0, depth)."""
+    """Split boxes at the middle of their longest side. A node is (start, stop, first child or 0, depth)."""
     order = np.empty(len(points), np.int32)
     for i in range(len(points)):
         order[i] = i

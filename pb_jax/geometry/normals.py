@@ -8,8 +8,11 @@ _FLAT = 0.5  # |n_z| above this: a surface that slopes less than 60°
 
 
 def fit_planes(points: np.ndarray, table: np.ndarray, workers: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """The plane through each row's points: its unit normal [N, 3], of arbitrary sign (see `orient_normals`),
-    and their standard deviations [N, 2] off the plane and along its shorter axis."""
+    """Fit a plane to the points that each row of `table` [N, K] lists.
+
+    Returns its unit normal [N, 3], of arbitrary sign (see `orient_normals`), and the points' standard deviations
+    [N, 2] off the plane and along its shorter axis.
+    """
     points = np.ascontiguousarray(points, np.float64)
     normals, spreads = np.empty((len(table), 3), np.float32), np.empty((len(table), 2), np.float32)
     over_slices(lambda rows: _fit_planes(points, table[rows], normals[rows], spreads[rows]), len(table), workers)
@@ -17,7 +20,7 @@ def fit_planes(points: np.ndarray, table: np.ndarray, workers: int = 1) -> tuple
 
 
 def orient_normals(normals: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Normals point up, or on surfaces steeper than 60° toward the z axis, which is the crop's centre line.
+    """Flip `normals` [N, 3] to point up or, on surfaces steeper than 60°, toward the crop's centre line x = y = 0.
 
     Turning or mirroring a crop about that axis keeps the rule true.
     """

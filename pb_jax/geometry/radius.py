@@ -20,7 +20,7 @@ def _cell(value: float, low: float, inverse: float, cells: int) -> int:
 def radius_neighbors(
     queries: np.ndarray, sources: np.ndarray, radius: float, width: int, keep: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `width` sources within `radius` of each query [N, width], and how many there were in all [N].
+    """Find up to `width` sources within `radius` of each query [N, width], and how many there are in all [N].
 
     `keep` is NEAREST, NEAREST_IN_ORDER or, for a ball query, FIRST: those of lowest index.
     """
@@ -101,7 +101,7 @@ def radius_neighbors(
 def _thinned(
     keys: np.ndarray, found: np.ndarray, total: np.uint64, width: int, most: float, nearest: bool
 ) -> np.uint64:
-    """Drops candidates that cannot be among the first `width`, guessing that keys are even up to `most`."""
+    """Drop candidates that cannot be among the first `width`, guessing that keys are even up to `most`."""
     cut, below = most * 1.5 * width / total, 0
     for slot in range(total):
         below += (keys[slot] if nearest else found[slot]) <= cut

@@ -10,14 +10,15 @@ _MAX_PIXELS = 512  # per axis; a larger extent gets larger pixels
 
 
 def floor_of(z: np.ndarray) -> float:
-    """A low quantile rather than the lowest point, which is often noise below the ground."""
+    """Estimate the floor's height as the 2% quantile of `z` [N], since the lowest point is often noise."""
     return float(np.partition(z, len(z) // 50)[len(z) // 50])
 
 
 def heights_above_ground(points: np.ndarray, pixel: float, windows: Sequence[int]) -> np.ndarray:
-    """Heights [N, windows] above the openings of the lowest surface, by squares of an odd number of pixels.
+    """Return each point's height [N, windows] above the ground, estimated once for each window size.
 
-    An opening removes whatever is narrower than its window and follows the rest, slopes included.
+    The ground is a morphological opening of the lowest surface by a square of an odd number of pixels. That removes
+    whatever is narrower than the window and follows the rest, slopes included.
     """
     lowest, rows, columns = _lowest_surface(points, pixel)
     heights = np.empty((len(points), len(windows)), np.float32)
@@ -28,7 +29,7 @@ def heights_above_ground(points: np.ndarray, pixel: float, windows: Sequence[int
 
 @kernel
 def _eroded(raster: np.ndarray, reach: int) -> np.ndarray:
-    """The least value within `reach` along both axes. Importing SciPy's filter would add 0.25 s to every command."""
+    """Return the least value within `reach` along both axes. SciPy's filter takes 2 to 8 times as long."""
     for _ in range(2):
         least = raster.copy()
         for row in range(len(raster)):
@@ -41,7 +42,7 @@ def _eroded(raster: np.ndarray, reach: int) -> np.ndarray:
 
 @kernel
 def _lowest_surface(points: np.ndarray, pixel: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The least z in each pixel, infinite in an empty one, and the pixel of each point."""
+    """Return the least z in each pixel, infinite in an empty one, and the pixel of each point."""
     x, y = points[:, 0] - points[:, 0].min(), points[:, 1] - points[:, 1].min()
     pixel = max(pixel, x.max() / _MAX_PIXELS, y.max() / _MAX_PIXELS)
     rows, columns = (x / pixel).astype(np.int64), (y / pixel).astype(np.int64)

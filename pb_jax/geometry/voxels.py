@@ -8,7 +8,7 @@ from pb_jax.geometry.jit import kernel
 
 @kernel
 def offset_neighbors(coordinates: np.ndarray, size: int) -> np.ndarray:
-    """For distinct integer `coordinates` [N, 3], the row at each offset of an odd cube [N, size³], x fastest."""
+    """Find the voxel at each offset of an odd cube [N, size³], x fastest, among distinct `coordinates` [N, 3]."""
     count, volume, reach = len(coordinates), size**3, size // 2
     length = 16
     while length < 8 * count:  # most searches find nothing, and end at the first empty slot
@@ -34,6 +34,6 @@ def offset_neighbors(coordinates: np.ndarray, size: int) -> np.ndarray:
 
 
 def octants(coordinates: np.ndarray) -> np.ndarray:
-    """Which of its parent's eight places [N] each voxel takes, x fastest."""
+    """Return which of its parent's eight places [N] each voxel takes, x fastest."""
     odd = (coordinates & 1).astype(np.int32)
     return odd[:, 0] + 2 * odd[:, 1] + 4 * odd[:, 2]

@@ -1,13 +1,14 @@
 """Where a cloud lies and what its fields span, measured in one pass and in any order of points."""
 
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from pb_jax.geometry.components import connected_components
 from pb_jax.geometry.grid import assign_cells
 from pb_jax.geometry.jit import kernel
+from pb_jax.geometry.knn import KDTree
 
 _GAP_CELLS = 256  # points are joined across gaps of at least this many cells
 _STRAY_SHARE = 0.01  # the smallest separate groups are stray, up to this share of the points
@@ -16,6 +17,8 @@ _MAX_BOXES = 20_000
 
 @dataclass(frozen=True)
 class Outline:
+    """A cloud's number of points, its bounding boxes and the ranges of its fields."""
+
     points: int
     box: np.ndarray  # [2, 3] metres: the least and greatest coordinates, stray points aside
     bounds: np.ndarray  # [2, 3] the same with them
@@ -23,7 +26,7 @@ class Outline:
 
 
 def outline(chunks: Iterable[np.ndarray], grid: float) -> Outline:
-    """Of records with `xyz` [n, 3] and `fields` [n, F]."""
+    """Measure a cloud from chunks of records with `xyz` [n, 3] and `fields` [n, F]. `grid` is the cell size."""
     size, boxes, counts, fields = _GAP_CELLS * grid, np.empty((0, 2, 3)), np.empty(0), []
     for records in chunks:
         xyz = np.ascontiguousarray(records["xyz"])
@@ -37,7 +40,7 @@ def outline(chunks: Iterable[np.ndarray], grid: float) -> Outline:
         fields.append([[c.min(), c.max(), c.sum(dtype=np.float64)] for c in records["fields"].T])
     least, greatest, sums = np.array(fields).reshape(len(fields), -1, 3).T
 
-    group = _groups(np.floor(boxes[:, 0] / size).astype(np.int64))
+    group = _groups(np.floor(boxes[:, 0] / size))
     sizes, total = np.bincount(group, counts), int(counts.sum())
     smallest = np.argsort(sizes, kind="stable")[:-1]
     stray = smallest[np.cumsum(sizes[smallest]) <= max(_STRAY_SHARE * total, 1)]
@@ -46,13 +49,13 @@ def outline(chunks: Iterable[np.ndarray], grid: float) -> Outline:
 
 
 def union(boxes: np.ndarray) -> np.ndarray:
-    """The box [2, 3] around `boxes` [n, 2, 3]."""
+    """Return the box [2, 3] around `boxes` [n, 2, 3]."""
     return np.stack([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
 
 
 @kernel
 def inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Whether each of `points` [n, 3] lies in `box` [2, 3] or on it."""
+    """Return whether each of `points` [n, 3] lies in `box` [2, 3] or on it."""
     found = np.ones(len(points), np.bool_)
     for i in range(len(points)):
         for axis in range(3):
@@ -62,7 +65,7 @@ def inside(points: np.ndarray, box: np.ndarray) -> np.ndarray:
 
 @kernel
 def _merged(low: np.ndarray, high: np.ndarray, counts: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """One box [m, 2, 3] and count [m] for each coarse cell, from boxes [n, 3] that each lie within one."""
+    """Merge the boxes from `low` to `high` [n, 3] into one box [m, 2, 3] and count [m] for each coarse cell."""
     cell_of_box, coordinates = assign_cells(low, size)
     boxes, totals = np.full((len(coordinates), 2, 3), np.inf), np.zeros(len(coordinates))
     boxes[:, 1] = -np.inf
@@ -74,17 +77,9 @@ def _merged(low: np.ndarray, high: np.ndarray, counts: np.ndarray, size: float) 
     return boxes, totals
 
 
-def _groups(coordinates: np.ndarray) -> np.ndarray:
-    """A number [m] for each coarse cell [m, 3], shared by those that touch."""
-    group = np.zeros(len(coordinates), np.int64)
-    unseen = {tuple(cell): row for row, cell in enumerate(coordinates.tolist())}
-    number = 0
-    while unseen:
-        front = [unseen.popitem()]
-        while front:
-            cell, row = front.pop()
-            group[row] = number
-            around = itertools.product(*((value - 1, value, value + 1) for value in cell))
-            front += [(other, unseen.pop(other)) for other in around if other in unseen]
-        number += 1
-    return group
+def _groups(cells: np.ndarray) -> np.ndarray:
+    """Label the coarse `cells` [m, 3], alike for those that touch."""
+    cells = cells[::-1]  # of two groups of one size, the later one is the stray
+    table = KDTree(cells).query(cells, 27, radius=1.75)  # a corner's neighbour is √3 away
+    rows, slots = np.nonzero(table < len(cells))
+    return connected_components(len(cells), rows, table[rows, slots].astype(np.int64))[::-1]

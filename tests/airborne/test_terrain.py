@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from pb_jax.airborne.terrain import STOREY, _components, ground_under_roofs, lowest_points
+from pb_jax.airborne.terrain import STOREY, ground_under_roofs, lowest_points
 
 X, Y = np.random.default_rng(0).uniform(0, 200, (2, 100_000))
 HALL = (np.abs(X - 100) < 50) & (np.abs(Y - 90) < 30)
@@ -60,10 +58,3 @@ def test_a_high_bank_across_a_river_without_returns_is_not_a_roof():
 
 def test_one_point_has_no_roof():
     assert ground_under_roofs(lowest_points(np.ones((1, 3)), 2.0), 2.0).shape == (0, 3)
-
-
-def test_components_equal_scipys():
-    first, second = np.random.default_rng(0).integers(500, size=(2, 350))
-    expected = connected_components(coo_array((np.ones(350), (first, second)), (500, 500)), directed=False)[1]
-    ours = _components(500, first, second)
-    np.testing.assert_array_equal(ours[:, None] == ours[None], expected[:, None] == expected[None])
