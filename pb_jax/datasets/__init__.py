@@ -1,6 +1,11 @@
-"""Data sets by name. Each is a module with `CLASSES`, `HOLDOUT` and `sources(root, merge_rooms)`.
+"""The public data sets that `prepare` knows by name. Yours needs no entry here: see docs/datasets.md.
 
-One with a test server also has `SUBMISSION`, and one whose mIoU counts absent classes as zero has `SCORE_ABSENT`.
+Each is a module with these names:
+
+- `sources(root, merge_rooms)` lists the clouds of a download, as `Source` objects.
+- `CLASSES` gives each class's codes, and `HOLDOUT` the groups that validate unless a config names others.
+- `SUBMISSION` is the format of its test server, if it has one.
+- `SCORE_ABSENT` is set if its mIoU counts absent classes as zero.
 """
 
 from pb_jax.datasets import s3dis, scannet, semantickitti, sensaturban

@@ -1,7 +1,9 @@
-"""Finds a data set in the folder that its download was unpacked to."""
+"""Finds and reads a data set's files in the folder that its download was unpacked to."""
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from pb_jax.errors import InputError
@@ -9,25 +11,34 @@ from pb_jax.errors import InputError
 _DEPTH = 3  # the folder given, and two levels below it
 
 
-def entries(folder: Path) -> list[Path]:
-    """What a folder holds, without hidden files and macOS litter, in the same order on every system."""
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """Turn a missing or unreadable file into an `InputError` that names it. It also serves as a decorator."""
     try:
-        paths = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "Icon"))]
+        yield
     except OSError as error:
-        raise InputError(f"{folder}: {error.strerror}") from error
+        raise InputError(f"{error.filename}: {error.strerror}") from error
+
+
+@file_errors()
+def entries(folder: Path) -> list[Path]:
+    """Return what `folder` holds, without hidden files and macOS litter, in the same order on every system."""
+    paths = [path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "Icon"))]
     return sorted(paths, key=lambda path: path.name)
 
 
-def read_text(path: Path) -> str:
-    """Bytes that are not UTF-8 are replaced, which leaves it to the parser to say what it expected."""
-    try:
-        return path.read_text("utf-8-sig", "replace")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+def entries_named(folders: Iterable[Path], pattern: str, kind: str) -> list[Path]:
+    """Return the entries of `folders` whose names match `pattern`. Refuse a `kind` of thing that is there twice."""
+    found: dict[str, Path] = {}
+    for folder in filter(Path.is_dir, folders):
+        for path in entries(folder):
+            if re.fullmatch(pattern, path.name) and found.setdefault(path.name, path) != path:
+                raise InputError(f"{path}: the same {kind} is also at {found[path.name]}")
+    return list(found.values())
 
 
 def find_release(root: Path, holds_data: Callable[[Path], object], expected: str) -> Path:
-    """The one shallowest folder at or under `root` for which `holds_data` is true."""
+    """Return the one shallowest folder at or under `root` for which `holds_data` is true."""
     level = [root]
     for _ in range(_DEPTH):
         found = [folder for folder in level if holds_data(folder)]

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from pb_jax.datasets.folders import file_errors
 from pb_jax.datasets.s3dis_text import parse_line
-from pb_jax.errors import InputError
 from pb_jax.geometry.knn import KDTree
 
 _SAMPLES_PER_ROOM = 200  # on average
@@ -19,8 +19,8 @@ _MIN_MIXED = 20  # samples; fewer could be chance
 _MIXED_SHARE = 0.25  # of a room's samples: about a half where two floors coincide, a few percent otherwise
 
 
-def doubt_about_merging(release: Path, areas: Mapping[str, Mapping[str, Sequence[Path]]]) -> str:
-    """Why this may not be the unaligned release, or "" if it is. `areas[area][room]` lists object files."""
+def reason_not_to_merge(release: Path, areas: Mapping[str, Mapping[str, Sequence[Path]]]) -> str:
+    """Return why this may not be the unaligned release, or "" if it is. `areas[area][room]` lists object files."""
     if re.search(r"(?<![a-z])aligned_version", release.resolve().name.lower()):
         return "the folder is named as the aligned release"
     for area in areas:
@@ -33,15 +33,13 @@ def doubt_about_merging(release: Path, areas: Mapping[str, Mapping[str, Sequence
     return ""
 
 
+@file_errors()
 def _overlapping_room(rooms: Mapping[str, Sequence[Path]]) -> str:
-    """A room whose floor lies on another's, or "". Judged from a thin sample, to keep listing cheap."""
+    """Return a room whose floor lies on another's, or "". It is judged from a thin sample, to keep listing cheap."""
     floors = [(room, path) for room in rooms for path in rooms[room] if path.name.startswith("floor_")]
-    try:
-        # One stride for the area gives neighbouring rooms the same density of samples.
-        stride = max(256, sum(path.stat().st_size for _, path in floors) // (_SAMPLES_PER_ROOM * len(rooms)))
-        samples = [(room, [*row[:2], 0.0]) for room, path in floors for row in _sample(path, stride) if row]
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from error
+    # One stride for the area gives neighbouring rooms the same density of samples.
+    stride = max(256, sum(path.stat().st_size for _, path in floors) // (_SAMPLES_PER_ROOM * len(rooms)))
+    samples = [(room, [*row[:2], 0.0]) for room, path in floors for row in _sample(path, stride) if row]
     if len(samples) < _MIN_MIXED:
         return ""
     owner, flat = map(np.array, zip(*samples, strict=True))  # [S] room names, [S, 3] metres, at z = 0
@@ -55,7 +53,7 @@ def _overlapping_room(rooms: Mapping[str, Sequence[Path]]) -> str:
 
 
 def _sample(path: Path, stride: int) -> list[list[float]]:
-    """The first whole line after every `stride` bytes, parsed."""
+    """Return the numbers of the first whole line after every `stride` bytes."""
     rows = []
     with path.open("rb", buffering=0) as stream:
         for offset in range(0, path.stat().st_size, stride):

@@ -1,4 +1,4 @@
-"""S3DIS's `x y z r g b` text: a compiled scanner for plain lines, and Python for the rest."""
+"""Reads S3DIS's `x y z r g b` text. A compiled scanner takes the plain lines, and Python mends the others."""
 
 import logging
 import math
@@ -8,6 +8,7 @@ from pathlib import Path
 import numba
 import numpy as np
 
+from pb_jax.datasets.folders import file_errors
 from pb_jax.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -19,12 +20,10 @@ _STRAY = re.compile(rb"[^\t\x20-\x7e]")
 _NEWLINE, _RETURN, _TAB, _SPACE, _MINUS, _POINT, _ZERO, _NINE = b"\n\r\t -.09"
 
 
+@file_errors()
 def read_rows(path: Path) -> np.ndarray:
-    """The rows [N, 6] float64 of a file. A damaged line is repaired or dropped, with a warning."""
-    try:
-        data = path.read_bytes() + b"\n"  # so that the last line ends like the others
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    """Return the rows [N, 6] float64 of a file. A damaged line is repaired or dropped, with a warning."""
+    data = path.read_bytes() + b"\n"  # so that the last line ends like the others
     text = np.frombuffer(data, np.uint8)
     rows = np.empty((np.count_nonzero(text == _NEWLINE), _COLUMNS))
     damaged: list[tuple[int, bytes, str]] = []  # line number, content, what was done
@@ -51,7 +50,7 @@ def read_rows(path: Path) -> np.ndarray:
 
 
 def parse_line(line: bytes) -> list[float]:
-    """Six finite numbers, or none. A stray byte is tried as a space, then as a zero."""
+    """Return the six finite numbers of `line`, or none. A stray byte is tried as a space, then as a zero."""
     for stand_in in (b" ", b"0"):
         try:
             values = [float(word) for word in _STRAY.sub(stand_in, line).split()]

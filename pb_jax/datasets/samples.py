@@ -7,6 +7,7 @@ from typing import NamedTuple
 import pooch
 
 from pb_jax.datasets import synthetic
+from pb_jax.datasets.folders import file_errors
 from pb_jax.errors import InputError
 from pb_jax.io import write_cloud
 from pb_jax.system.resources import cache_dir
@@ -29,6 +30,7 @@ class _Tile(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The name of the tile's file."""
         return PurePosixPath(self.path).name
 
 
@@ -72,10 +74,20 @@ _TIMEOUT = 15  # seconds without an answer
 
 
 def sample_tiles(*, or_synthetic: bool = False) -> SampleTiles:
-    """Four tiles to train on and two to validate on: 1.6 MB, downloaded once and checked against their checksums.
+    """Return six labelled tiles of airborne LiDAR: four to train on and two to validate on.
 
-    PB_JAX_SAMPLES names a folder that already holds them, at any depth. PB_JAX_SAMPLES_URL names a web folder to
-    download them from instead. With `or_synthetic`, generated rooms stand in if they cannot be downloaded.
+    They take 1.6 MB, and are downloaded once and checked against their checksums. PB_JAX_SAMPLES names a folder
+    that already holds them, at any depth. PB_JAX_SAMPLES_URL names a web folder to download them from instead.
+
+    Args:
+        or_synthetic: Return generated rooms, and raise no error, if the tiles cannot be downloaded.
+
+    Returns:
+        The files `train` and `val`, their `classes`, the `credit` to show, and whether they are `synthetic`.
+
+    Example:
+        >>> tiles = pb_jax.sample_tiles()
+        >>> run = pb_jax.train(tiles.train, out="runs/sample", val=tiles.val, classes=tiles.classes)
     """
     folder = os.environ.get("PB_JAX_SAMPLES")
     try:
@@ -92,19 +104,17 @@ def sample_tiles(*, or_synthetic: bool = False) -> SampleTiles:
     return SampleTiles(train, val, dict(_CLASSES), _CREDIT, synthetic=False)
 
 
+@file_errors()
 def _found(tile: _Tile, folder: Path) -> Path:
     if not os.path.isdir(folder):  # noqa: PTH112 - pathlib raises under a folder that cannot be entered
         raise InputError(f"{folder}: PB_JAX_SAMPLES names it, but it is not a folder")
     copies = sorted(folder.rglob(tile.name))
     if not copies:
         raise InputError(f"{folder}: has no {tile.name}; unset PB_JAX_SAMPLES to download the sample")
-    try:
-        # A labelled copy has the same name, and may lie beside the original.
-        return next(path for path in copies if pooch.file_hash(str(path)) == tile.sha256)
-    except StopIteration:
-        raise InputError(f"{copies[0]}: is not the sample's tile, since its checksum differs") from None
-    except OSError as error:
-        raise InputError(f"{error.filename}: cannot be read ({error.strerror})") from error
+    for path in copies:  # a labelled copy has the same name, and may lie beside the original
+        if pooch.file_hash(str(path)) == tile.sha256:
+            return path
+    raise InputError(f"{copies[0]}: is not the sample's tile, since its checksum differs")
 
 
 def _downloaded(tile: _Tile) -> Path:

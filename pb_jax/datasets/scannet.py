@@ -2,15 +2,13 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pb_jax.datasets.folders import entries, find_release, read_text
-from pb_jax.datasets.scannet_labels import LabelMap, labels_from_mesh, labels_from_segments
-from pb_jax.datasets.scannet_mesh import read_mesh
+from pb_jax.datasets.folders import entries_named, find_release
+from pb_jax.datasets.scannet_files import labels_from_mesh, labels_from_segments, read_mesh, read_text
 from pb_jax.datasets.submission import Submission
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, PointCloud, Source
@@ -23,10 +21,10 @@ _NYU40_IDS = {
     **{"shower curtain": 28, "toilet": 33, "sink": 34, "bathtub": 36, "otherfurniture": 39},
 }
 CLASSES: dict[str, tuple[int, ...]] = {name: (code,) for name, code in _NYU40_IDS.items()}
-HOLDOUT = ("val",)  # the groups that validate, unless a config names others
+HOLDOUT = ("val",)
 TEST_SCANS = 100
 
-_SCAN = re.compile(r"scene\d{4}_\d\d")
+_SCAN = r"scene\d{4}_\d\d"
 _TEST_FOLDER = "scans_test"
 _LISTS = {group: f"scannetv2_{group}.txt" for group in ("train", "val", "test")}
 _LISTS_AT = "https://github.com/ScanNet/ScanNet/tree/master/Tasks/Benchmark"
@@ -34,7 +32,7 @@ _LABEL_MAP = "scannetv2-labels.combined.tsv"
 
 
 def sources(root: Path, merge_rooms: bool) -> list[Source]:
-    """One source per scan, in the group "train", "val" or "test". `merge_rooms` has no effect here."""
+    """Return one source per scan, in the group "train", "val" or "test". `merge_rooms` has no effect here."""
     release = find_release(root, _scans, "ScanNet folders such as scans/scene0000_00")
     home = release.parent if release.name in ("scans", _TEST_FOLDER) else release
     places = (release, home, root)  # where the lists and the label map may lie
@@ -55,17 +53,12 @@ def sources(root: Path, merge_rooms: bool) -> list[Source]:
     if missing := sorted({name for name in groups if groups[name] == "val"} - {scan.name for scan in scans}):
         log.warning("%s: lacks %d validation scan(s), such as %s", release, len(missing), missing[0])
 
-    label_map = LabelMap(_find(_LABEL_MAP, places) or home / _LABEL_MAP)
+    label_map = _find(_LABEL_MAP, places) or home / _LABEL_MAP
     return [_source(scan, groups[scan.name], label_map) for scan in scans if scan.name in groups]
 
 
 def _scans(release: Path) -> list[Path]:
-    found: dict[str, Path] = {}
-    for folder in (release, release / "scans", release / _TEST_FOLDER):
-        for path in entries(folder) if folder.is_dir() else ():
-            if _SCAN.fullmatch(path.name) and found.setdefault(path.name, path) != path:
-                raise InputError(f"{path}: the same scan is also at {found[path.name]}")
-    return list(found.values())
+    return entries_named([release, release / "scans", release / _TEST_FOLDER], _SCAN, "scan")
 
 
 def _find(name: str, folders: Sequence[Path]) -> Path | None:
@@ -73,40 +66,37 @@ def _find(name: str, folders: Sequence[Path]) -> Path | None:
 
 
 def _listed_groups(lists: Mapping[str, Path]) -> dict[str, str]:
-    """The group of each scan that a list names."""
+    """Return the group of each scan that a list names."""
     groups: dict[str, str] = {}
     for group, path in lists.items():
         for name in read_text(path).split():
-            if not _SCAN.fullmatch(name):
+            if not re.fullmatch(_SCAN, name):
                 raise InputError(f"{path}: expected scan names such as scene0000_00, but found {name[:40]!r}")
             if groups.setdefault(name, group) != group:
                 raise InputError(f"{path}: {name} is also in {lists[groups[name]].name}")
     return groups
 
 
-def _source(scan: Path, group: str, label_map: LabelMap) -> Source:
-    """Missing files fail now, not after minutes of preparing."""
+def _source(scan: Path, group: str, label_map: Path) -> Source:
+    """Return the source of one scan. Missing files fail now, and not after minutes of preparing."""
     endings = ("_vh_clean_2.ply", "_vh_clean_2.labels.ply", "_vh_clean_2.0.010000.segs.json", ".aggregation.json")
     mesh, labelled_mesh, segments, objects = (scan / f"{scan.name}{ending}" for ending in endings)
     if not mesh.is_file():
         raise InputError(f"{mesh}: is missing; download the file type {endings[0]} for this scan")
     if group == "test":
-        files, labels = [], None
-    elif labelled_mesh.is_file():
-        files, labels = [labelled_mesh], partial(labels_from_mesh, labelled_mesh)
+        return Source(scan.name, lambda: iter([read_mesh(mesh)]), (mesh,), group)
+    read_labels: Callable[..., np.ndarray]
+    if labelled_mesh.is_file():
+        files, read_labels = [labelled_mesh], labels_from_mesh
     elif not (segments.is_file() and objects.is_file()):
         raise InputError(f"{scan}: has no labels; it needs {labelled_mesh.name}, or {segments.name} and {objects.name}")
-    elif not label_map.path.is_file():
-        raise InputError(f"{label_map.path}: is missing, and {objects.name} needs it; it comes with the download")
+    elif not label_map.is_file():
+        raise InputError(f"{label_map}: is missing, and {objects.name} needs it; it comes with the download")
     else:
-        files, labels = [segments, objects, label_map.path], partial(labels_from_segments, segments, objects, label_map)
+        files, read_labels = [segments, objects, label_map], labels_from_segments
 
     def chunks() -> Iterator[PointCloud]:
-        cloud = read_mesh(mesh)
-        if labels is None:
-            yield cloud
-            return
-        codes = labels()
+        cloud, codes = read_mesh(mesh), read_labels(*files)
         if len(codes) != len(cloud):
             raise InputError(f"{files[0]}: covers {len(codes):,} vertices, but {mesh.name} has {len(cloud):,}")
         yield PointCloud(cloud.xyz, {**cloud.fields, LABEL: codes})

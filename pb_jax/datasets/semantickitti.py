@@ -1,17 +1,15 @@
 """The SemanticKITTI data set, scan by scan: its label map, its official split and its submission format."""
 
-import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from pb_jax.datasets.folders import entries, find_release
+from pb_jax.datasets.folders import entries_named, file_errors, find_release
 from pb_jax.datasets.submission import Submission
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, PointCloud, Source, checked
-from pb_jax.io.streams import open_input
 
 # Raw ids. The first of a class is the one to write back; those from 252 on are the moving objects.
 CLASSES: dict[str, tuple[int, ...]] = {
@@ -35,31 +33,30 @@ CLASSES: dict[str, tuple[int, ...]] = {
     "pole": (80,),
     "traffic-sign": (81,),
 }
-HOLDOUT = ("val",)  # the groups that validate, unless a config names others
+HOLDOUT = ("val",)
 SCORE_ABSENT = True
 GROUPS = {f"{n:02d}": "val" if n == 8 else "train" if n <= 10 else "test" for n in range(22)}  # by sequence
 TEST_SCANS = 20_351
 
-_SCAN = re.compile(r"\d{6}\.bin")
 _POINT = np.dtype([("xyz", "<f4", (3,)), ("remission", "<f4")])  # metres from the sensor; 0..1
 _LABEL = np.dtype([("class", "<u2"), ("instance", "<u2")])
 
 
 def sources(root: Path, merge_rooms: bool) -> list[Source]:
-    """One source per scan, named like "08/000123". No scan is opened here. `merge_rooms` has no effect."""
+    """Return one source per scan, named like "08/000123". No scan is opened here. `merge_rooms` has no effect."""
     release = find_release(root, _sequences, "SemanticKITTI files such as sequences/00/velodyne/000000.bin")
     return [source for sequence in _sequences(release) for source in _scans(sequence)]
 
 
 def _sequences(folder: Path) -> list[Path]:
-    """Those with points. The label and calibration downloads make folders for the others too."""
+    """Return the sequences that have points. The label and calibration downloads make folders for the others too."""
     candidates = (parent / name for parent in (folder, folder / "sequences") for name in GROUPS)
     return [path for path in candidates if (path / "velodyne").is_dir()]
 
 
 def _scans(sequence: Path) -> Iterator[Source]:
     group, labels = GROUPS[sequence.name], sequence / "labels"
-    scans = [path for path in entries(sequence / "velodyne") if _SCAN.fullmatch(path.name)]
+    scans = entries_named([sequence / "velodyne"], r"\d{6}\.bin", "scan")
     if not scans:
         raise InputError(f"{sequence / 'velodyne'}: holds no scans such as 000000.bin")
     if group != "test" and not labels.is_dir():
@@ -70,6 +67,7 @@ def _scans(sequence: Path) -> Iterator[Source]:
         yield Source(f"{sequence.name}/{scan.stem}", partial(_chunks, *files), files, group)
 
 
+@file_errors()
 def _check_sizes(scan: Path, labels: Path | None = None) -> None:
     points = _count(scan, _POINT)
     if labels and (labelled := _count(labels, _LABEL)) != points:
@@ -77,24 +75,17 @@ def _check_sizes(scan: Path, labels: Path | None = None) -> None:
 
 
 def _count(path: Path, record: np.dtype) -> int:
-    try:
-        size = path.stat().st_size
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    size = path.stat().st_size
     if not size or size % record.itemsize:
         raise InputError(f"{path}: is empty or cut off: it has {size:,} bytes, and a point takes {record.itemsize}")
     return size // record.itemsize
 
 
-def _records(path: Path, record: np.dtype) -> np.ndarray:
-    with open_input(path) as stream:
-        return np.fromfile(stream, record)
-
-
+@file_errors()
 def _chunks(scan: Path, labels: Path | None = None) -> Iterator[PointCloud]:
     _check_sizes(scan, labels)
-    points = _records(scan, _POINT)
-    fields = {"remission": points["remission"]} | ({LABEL: _records(labels, _LABEL)["class"]} if labels else {})
+    points = np.fromfile(scan, _POINT)
+    fields = {"remission": points["remission"]} | ({LABEL: np.fromfile(labels, _LABEL)["class"]} if labels else {})
     return checked(str(scan), [PointCloud(points["xyz"].astype(np.float64), fields)])
 
 

@@ -1,4 +1,4 @@
-"""What the test servers' files share: a zip with one member of class codes per cloud."""
+"""Writes the file that a benchmark's test server takes: a zip with one member of class codes per cloud."""
 
 import logging
 import zipfile
@@ -18,7 +18,7 @@ Labelled = Iterable[tuple[str, Iterable[np.ndarray]]]  # each cloud's name, and 
 
 @dataclass(frozen=True)
 class Submission:
-    """One benchmark's format."""
+    """The submission format of one benchmark."""
 
     classes: Mapping[str, tuple[int, ...]]
     member: Callable[[str], str]  # from a cloud's name to its path in the zip
@@ -27,32 +27,30 @@ class Submission:
 
     @property
     def codes(self) -> list[int]:
-        """Those that the server takes: the first of each class."""
+        """The class codes that the server takes, which are the first of each class."""
         return [own[0] for own in self.classes.values()]
 
     def warn_if_incomplete(self, where: Path, names: list[str]) -> None:
+        """Log a warning about the folder `where` if the server needs more clouds than `names`."""
         if lacking := self.lacking(names):
             log.warning("%s: the benchmark also needs %s", where, lacking)
 
     def write(self, path: Path, clouds: Labelled) -> None:
-        """Holds one chunk at a time, so `clouds` may predict as it goes."""
-        written: dict[str, None] = {}
-        folders = {PurePosixPath()}
+        """Write the zip to `path`. It holds one chunk at a time, so `clouds` may predict as it goes."""
+        written = {PurePosixPath()}  # members and their folders
         with atomic_path(path) as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, chunks in clouds:
-                if name in written:
+                if (member := PurePosixPath(self.member(name))) in written:
                     raise InputError(f"{path}: {name} was given twice")
-                member = PurePosixPath(self.member(name))
                 for folder in reversed(member.parents):
-                    if folder not in folders:  # SemanticKITTI's validator wants an entry for each
+                    if folder not in written:  # SemanticKITTI's validator wants an entry for each
                         archive.mkdir(str(folder), 0o755)
-                        folders.add(folder)
                 with archive.open(str(member), "w") as stream:
                     size = sum(stream.write(self._bytes(f"{path}: {name}", codes)) for codes in chunks)
                 if not size:
                     raise InputError(f"{path}: {name} has no labels")
-                written[name] = None
-            if not written:
+                written |= {member, *member.parents}
+            if not archive.namelist():
                 raise InputError(f"{path}: there are no clouds to submit")
 
     def _bytes(self, where: str, codes: np.ndarray) -> bytes:

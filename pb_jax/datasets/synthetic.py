@@ -41,7 +41,18 @@ _Part = tuple[str, np.ndarray]  # an object's class and its points [N, 3]
 
 
 def make_room(seed: int, spacing: float = 0.03) -> PointCloud:
-    """A room with sides of 4 to 6 m, z up, and about `spacing` metres between neighbouring points."""
+    """Generate a furnished room with sides of 4 to 6 m and z up.
+
+    Args:
+        seed: Picks the room. The same seed gives the same points.
+        spacing: The approximate distance between neighbouring points, in metres.
+
+    Returns:
+        A cloud with the fields `label`, whose codes are in `CLASSES`, and `red`, `green` and `blue`.
+
+    Example:
+        >>> pb_jax.write_cloud("room.ply", make_room(0))
+    """
     if not 0 < spacing < np.inf:
         raise InputError(f"spacing must be a positive number of metres, not {spacing}")
     rng = np.random.default_rng(seed)
@@ -63,7 +74,7 @@ def make_room(seed: int, spacing: float = 0.03) -> PointCloud:
 
 
 def _turn(points: np.ndarray, angle: float) -> np.ndarray:
-    """Turns points [N, 3] about the z axis by `angle` radians."""
+    """Turn points [N, 3] about the z axis by `angle` radians."""
     cos, sin = np.cos(angle), np.sin(angle)
     return points @ np.array([[cos, sin, 0], [-sin, cos, 0], [0, 0, 1]])
 
@@ -75,6 +86,7 @@ class _Builder:
         self.rng, self.spacing = rng, spacing
 
     def room(self, size: np.ndarray) -> Iterator[_Part]:
+        """Yield every object of a room."""
         floor = self.face((0, 0, 0), size * (1, 1, 0))
         # Opposite walls hold the same two kinds, so the view into any corner shows every class.
         kinds = self.rng.permutation(list(_FITTINGS)).reshape(2, 2)
@@ -92,7 +104,7 @@ class _Builder:
             yield name, _turn(local, angle) + centre
 
     def wall(self, length: float, height: float, kinds: np.ndarray) -> Iterator[_Part]:
-        """A wall along x that faces +y, with one fitting in each half."""
+        """Yield a wall along x that faces +y, with one fitting in each half."""
         wall = self.face((0, 0, 0), (length, 0, height))
         for start, name in zip((_CORNER, length / 2 + 0.05), kinds.tolist(), strict=True):
             width, bottom, top = (self.rng.uniform(*limits) for limits in _FITTINGS[name])
@@ -106,7 +118,7 @@ class _Builder:
         yield "wall", wall
 
     def table_and_chairs(self) -> Iterator[_Part]:
-        """A table at the origin with two to four chairs along its long sides."""
+        """Yield a table at the origin with two to four chairs along its long sides."""
         x, y, height = self.rng.uniform((0.6, 0.35, 0.7), (0.85, 0.45, 0.78))  # half sides, full height
         yield "table", self.on_legs(x, y, height)
         for seat in self.rng.permutation(4)[: self.rng.integers(2, 5)]:
@@ -117,19 +129,19 @@ class _Builder:
             yield "chair", _turn(chair + place, np.pi * (seat // 2))
 
     def on_legs(self, x: float, y: float, height: float) -> np.ndarray:
-        """A slab with half sides x and y on four legs."""
+        """Return the points of a slab with half sides x and y on four legs."""
         feet = [(i * (x - 0.04), j * (y - 0.04)) for i in (-1, 1) for j in (-1, 1)]
         legs = [self.box((u - 0.02, v - 0.02, 0), (u + 0.02, v + 0.02, height - 0.03)) for u, v in feet]
         return np.concatenate([self.box((-x, -y, height - 0.03), (x, y, height)), *legs])
 
     def box(self, low: tuple[float, ...], high: tuple[float, ...]) -> np.ndarray:
-        """The four sides and the top of a box."""
+        """Return the points on the four sides and the top of a box."""
         flat = np.eye(3, dtype=bool)
         near = [self.face(low, np.where(axis, low, high)) for axis in flat[:2]]
         return np.concatenate(near + [self.face(np.where(axis, high, low), high) for axis in flat])
 
     def face(self, low: ArrayLike, high: ArrayLike) -> np.ndarray:
-        """A jittered grid [N, 3] on the rectangle between two corners that agree on one axis."""
+        """Return a jittered grid [N, 3] on the rectangle between two corners that agree on one axis."""
         size = np.subtract(high, low)
         counts = np.maximum(np.rint(size / self.spacing), 1).astype(int)
         cells = np.indices(tuple(counts)).reshape(3, -1).T

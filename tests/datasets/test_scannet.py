@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pb_jax.datasets import DATASETS, scannet
-from pb_jax.datasets.scannet_mesh import NORMAL, read_mesh, vertex_normals
+from pb_jax.datasets.scannet_files import NORMAL, read_mesh, vertex_normals
 from pb_jax.errors import InputError
 from tests.layouts import SCANNET_NORMAL, SCANNET_SPLIT, rows_of, write_ply, write_scannet
 
