@@ -1,6 +1,7 @@
 """Each differentiable op, custom backward rule and loss, as a function and small padded inputs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,8 +15,20 @@ Case = tuple[Callable[..., Any], dict[str, Any]]
 _N, _M, _K, _C = 24, 16, 5, 3
 
 
+def _attention(scores: Any, values: Any, valid: Any) -> Any:
+    return ops.attend(ops.neighbor_softmax(ops.group_sums(scores, 2), valid), values)
+
+
+def _normalized(x: Any, mask: Any, scale: Any, bias: Any) -> Any:
+    return ops.masked_normalize(x, mask, scale, bias)[0]  # the statistics carry no gradient, on purpose
+
+
+def _case(function: Callable[..., Any], **arrays: Any) -> Case:
+    return function, arrays
+
+
 def cases() -> dict[str, Case]:
-    """By name: a function, and the keyword arguments to differentiate it by."""
+    """Return, by name, each function with its keyword arguments. It is differentiated by the floating ones."""
     rng = np.random.default_rng(0)
 
     def normal(*shape: int) -> Any:
@@ -26,75 +39,51 @@ def cases() -> dict[str, Case]:
     valid, mask, labels = jnp.array(table < _M), jnp.arange(_N) < _N - 4, jnp.array(rng.integers(-1, _C, _N))
     values, offsets, directions = normal(_M, _C), normal(_N, _K, 3), normal(_N, 3)
     kernel, boundary = ops.kernel_points(1.6), rng.random(_N)
-    deformed, voxels = (
-        kernel[None] + 0.5 * normal(_N, 15, 3),
-        offset_neighbors(rng.permutation(np.argwhere(np.ones((3, 3, 3))))[:_M], 3),
-    )
+    deformed = kernel[None] + 0.5 * normal(_N, 15, 3)
+    voxels = offset_neighbors(rng.permutation(np.argwhere(np.ones((3, 3, 3))))[:_M], 3)
+    x, fine, coarse = normal(_N, _C), normal(_N, 3), normal(_M, 3)
+    around = {"offsets": offsets, "valid": valid}
+    guides = {"boundary": boundary, "directions": directions, "radius": 1.0}
     return {
-        "gather": (lambda values: ops.gather(values, table), {"values": values}),
-        "neighbor_offsets": (
-            lambda queries, sources: ops.neighbor_offsets(queries, sources, table),
-            {"queries": normal(_N, 3), "sources": normal(_M, 3)},
+        "gather": _case(ops.gather, values=values, table=table),
+        "neighbor_offsets": _case(ops.neighbor_offsets, queries=fine, sources=coarse, table=table),
+        "weighted_sum (custom rule)": _case(ops.weighted_sum, values=values, table=table, weights=normal(_N, _K)),
+        "max_pool (custom rule)": _case(ops.max_pool, values=values, table=table),
+        "neighbor_max (custom rule)": _case(ops.neighbor_max, values=normal(_N, _K, _C)),
+        "masked_normalize (custom rule)": _case(_normalized, x=x, mask=mask, scale=normal(_C), bias=normal(_C)),
+        "masked_mean": _case(ops.masked_mean, values=normal(_N), weights=mask),
+        "safe_norm": _case(ops.safe_norm, vectors=directions),
+        "unit": _case(ops.unit, vectors=directions),
+        "kernel_influences": _case(ops.kernel_influences, **around, kernel=kernel, extent=1.2),
+        "kernel_point_conv (custom rule)": _case(
+            ops.kernel_point_conv,
+            features=values,
+            table=table,
+            influences=rng.random((_N, 15, _K)),
+            weights=normal(15, _C, 4),
         ),
-        "weighted_sum (custom rule)": (
-            lambda values, weights: ops.weighted_sum(values, table, weights),
-            {"values": values, "weights": normal(_N, _K)},
+        "deformation_penalty": _case(
+            partial(ops.deformation_penalty, repelling=deformed), **around, kernel=deformed, extent=1.2
         ),
-        "max_pool (custom rule)": (lambda values: ops.max_pool(values, table), {"values": values}),
-        "neighbor_max (custom rule)": (ops.neighbor_max, {"values": normal(_N, _K, _C)}),
-        "masked_normalize (custom rule)": (
-            lambda x, scale, bias: ops.masked_normalize(x, mask, scale, bias)[0],
-            {"x": normal(_N, _C), "scale": normal(_C), "bias": normal(_C)},
+        "submanifold_conv (custom rule)": _case(
+            ops.submanifold_conv, features=values, table=voxels, weights=normal(27, _C, 4)
         ),
-        "masked_mean": (lambda values: ops.masked_mean(values, mask), {"values": normal(_N)}),
-        "safe_norm": (ops.safe_norm, {"vectors": directions}),
-        "unit": (ops.unit, {"vectors": directions}),
-        "kernel_influences": (
-            lambda offsets, kernel: ops.kernel_influences(offsets, valid, kernel, 1.2),
-            {"offsets": offsets, "kernel": kernel},
-        ),
-        "kernel_point_conv (custom rule)": (
-            lambda features, influences, weights: ops.kernel_point_conv(features, table, influences, weights),
-            {"features": values, "influences": rng.random((_N, 15, _K)), "weights": normal(15, _C, 4)},
-        ),
-        "deformation_penalty": (
-            lambda offsets, kernel: ops.deformation_penalty(offsets, valid, kernel, 1.2, deformed),
-            {"offsets": offsets, "kernel": deformed},
-        ),
-        "submanifold_conv (custom rule)": (
-            lambda features, weights: ops.submanifold_conv(features, voxels, weights),
-            {"features": values, "weights": normal(27, _C, 4)},
-        ),
-        "strided_conv": (
-            lambda features, weights: ops.strided_conv(features, table, weights),
-            {"features": values, "weights": normal(_K, _C, 4)},
-        ),
-        "for_each_neighbor (custom rule)": (lambda x: ops.for_each_neighbor(x, _K), {"x": values}),
-        "attention (custom rules)": (
-            lambda scores, values: ops.attend(ops.neighbor_softmax(ops.group_sums(scores, 2), valid), values),
-            {"scores": normal(_N, _K, 4), "values": normal(_N, _K, 6)},
-        ),
-        "cell_max": (lambda values: ops.cell_max(values, table[:, -1], _M), {"values": 0.1 + rng.random((_N, _C))}),
-        "crop_means": (lambda values: ops.crop_means(values, labels + 1, mask), {"values": normal(_N, _C)}),
-        "inverse_distance_weights": (
-            lambda offsets: ops.inverse_distance_weights(offsets, valid),
-            {"offsets": offsets},
-        ),
-        "standard_weights": (lambda offsets: ops.standard_weights(offsets, valid, 1.5), {"offsets": offsets}),
-        "inverse_square_weights": (lambda offsets: ops.inverse_square_weights(offsets, valid), {"offsets": offsets}),
-        "guided_weights": (
-            lambda offsets, boundary, directions: ops.guided_weights(offsets, valid, boundary, directions, 1.0),
-            {"offsets": offsets, "boundary": boundary, "directions": directions},
-        ),
-        "guided_propagation": (
-            lambda **arrays: ops.guided_propagation(table=table, radius=1.0, **arrays),
-            {
-                "coarse_features": values,
-                "coarse_points": normal(_M, 3),
-                "fine_points": normal(_N, 3),
-                "boundary": boundary,
-                "directions": directions,
-            },
+        "strided_conv": _case(ops.strided_conv, features=values, table=table, weights=normal(_K, _C, 4)),
+        "for_each_neighbor (custom rule)": _case(partial(ops.for_each_neighbor, count=_K), x=values),
+        "attention (custom rules)": _case(_attention, scores=normal(_N, _K, 4), values=normal(_N, _K, 6), valid=valid),
+        "cell_max": _case(partial(ops.cell_max, cells=_M), values=0.1 + rng.random((_N, _C)), cell=table[:, -1]),
+        "crop_means": _case(ops.crop_means, values=x, crop=labels + 1, mask=mask),
+        "inverse_distance_weights": _case(ops.inverse_distance_weights, **around),
+        "standard_weights": _case(ops.standard_weights, **around, cutoff=1.5),
+        "inverse_square_weights": _case(ops.inverse_square_weights, **around),
+        "guided_weights": _case(ops.guided_weights, **around, **guides),
+        "guided_propagation": _case(
+            ops.guided_propagation,
+            coarse_features=values,
+            coarse_points=coarse,
+            fine_points=fine,
+            table=table,
+            **guides,
         ),
         "semantic_loss": (
             lambda logits: losses.semantic_loss(logits, labels, mask, (1, 2, 3)),

@@ -13,8 +13,9 @@ from pb_jax.data.features import feature_count
 from pb_jax.data.pyramid import connected_levels, recipe_of
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.knn import KDTree
-from pb_jax.gradcheck.differences import GradientCheck, check_gradients, in_float64
+from pb_jax.gradcheck.differences import GradientCheck, check_gradients
 from pb_jax.gradcheck.operations import cases
+from pb_jax.gradcheck.precision import in_float64
 from pb_jax.models.build import initial_variables
 from pb_jax.system.status import tracked
 from pb_jax.training.step import training_losses

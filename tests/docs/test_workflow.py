@@ -165,7 +165,8 @@ def test_every_python_block_has_a_test():
 def test_training_scoring_and_predicting(code, folder, capsys):
     shutil.rmtree("runs/mine")
     names = execute(code)
-    assert names["run"].step == STEPS and 0 <= float(capsys.readouterr().out) <= 100
+    logged = json.loads(Path("runs/mine/metrics.jsonl").read_text().splitlines()[-1])
+    assert names["run"].step == STEPS and float(capsys.readouterr().out) == pytest.approx(logged["val_miou"])
     assert set(names["labels"]) <= {2, 6} and names["direction"].shape == (POINTS, 3)
     assert names["labels"].shape == names["confidence"].shape == names["boundary"].shape == (POINTS,)
 
@@ -176,8 +177,8 @@ def test_the_foreign_encoder_has_the_right_gradients(code, quick_compile):
     with jax.numpy_rank_promotion("allow"):
         names = execute(code)
         assert all(np.abs(leaf).sum() > 0 for leaf in jax.tree.leaves(names["gradients"]))
-        names["batch"] = names["batch"]._replace(features=names["points"].astype(np.float64))
-        assert all(check.passed for check in pb_jax.check_gradients(names["loss"], names["variables"]["params"]))
+        checks = pb_jax.check_gradients(names["loss"], names["variables"]["params"])
+        assert [check.passed for check in checks] == [True] * len(jax.tree.leaves(names["gradients"]))
 
 
 @snippet("surveys.md", "pb_jax.predict_files(", "inline")

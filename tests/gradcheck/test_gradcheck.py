@@ -5,7 +5,7 @@ import pytest
 
 from pb_jax import check_gradients
 from pb_jax.gradcheck import suite
-from pb_jax.gradcheck.differences import in_float64
+from pb_jax.gradcheck.precision import in_float64
 from pb_jax.models.build import initial_variables
 from pb_jax.ops import masked
 from tests.helpers import BACKBONES, village_settings
@@ -68,9 +68,9 @@ def test_dead_and_non_finite_layers_are_named():
     assert suite.bad_layers(checks) == {"unused": "dead", "broken": "non-finite"}
 
 
-def test_a_function_that_drops_to_float32_is_refused():
+def test_an_untraced_function_that_drops_to_float32_is_refused():
     with pytest.raises(ValueError, match="float64"):
-        check_gradients(lambda x: x.astype(jnp.float32), X)
+        check_gradients(lambda x: x.astype(jnp.float32), X, jit=False)
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 
 from pb_jax.data.batch import Batch, Targets, pack
 from pb_jax.data.pyramid import connected_levels, recipe_of
-from pb_jax.gradcheck.differences import in_float64
+from pb_jax.gradcheck.precision import in_float64
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.inference.voting import predict_step
 from pb_jax.models.build import build_model, initial_variables
