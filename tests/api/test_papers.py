@@ -11,7 +11,7 @@ import pytest
 import pb_jax
 from pb_jax.data import sampling
 from tests.helpers import ROOT, TINY, sets
-from tests.layouts import write_s3dis, write_scannet, write_semantickitti, write_sensaturban
+from tests.layouts import SCANNET_SPLIT, write_s3dis, write_scannet, write_semantickitti, write_sensaturban
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -100,6 +100,7 @@ WRITERS = {
     "scannet": write_scannet,
     "semantickitti": write_semantickitti,
 }
+HELD_OUT = {"s3dis": "Area_5", "scannet": SCANNET_SPLIT["val"], "semantickitti": "08"}
 
 
 @pytest.mark.parametrize(
@@ -107,13 +108,19 @@ WRITERS = {
 )
 def test_retro_fpn_from_download_to_scores_and_levels(command, monkeypatch, tmp_path, name):
     dataset, prepared, run = name.split("_")[0], tmp_path / "prepared", tmp_path / "run"
-    WRITERS[dataset](tmp_path / "download")
+    clouds = WRITERS[dataset](tmp_path / "download")
     two_levels = {"model.blocks": 1, "retro.k": 4, "retro.rates": (1, 2), "retro.weights": (1, 0.5)}
     options = ["--config", config(name), *sets(TINY | two_levels | {"crop.max_points": 256})]
     data_prep(monkeypatch, f"{dataset}.py", tmp_path / "download", "--out", prepared, *options)
     assert command("train", prepared, "--out", run, "--steps", 2, *options)[0] == 0
     result = pb_jax.evaluate(run, prepared, votes=2)
-    assert result["points"] > 0 and result["miou"] >= 0
+    # Two steps learn nothing, but each labelled raw point of the held-out part must be scored once, under its class.
+    truth = np.concatenate([rows[:, -1] for key, rows in clouds.items() if key.startswith(HELD_OUT[dataset])])
+    truth, confusion = pb_jax.load(run).classes.indices(truth.astype(int)), np.array(result["confusion"])
+    np.testing.assert_array_equal(confusion.sum(axis=1), np.bincount(truth[truth >= 0], minlength=len(confusion)))
+    hits, true = confusion.diagonal(), confusion.sum(axis=1)
+    iou = (hits / np.maximum(true + confusion.sum(axis=0) - hits, 1))[(true > 0) | (dataset == "semantickitti")]
+    assert result["points"] == true.sum() > 0 and result["miou"] == pytest.approx(100 * iou.mean(), abs=1e-3)
     assert json.loads((run / "metrics.jsonl").read_text().splitlines()[0])["coarse_loss"] > 0
     if dataset == "semantickitti":
         rows = np.random.default_rng(0).uniform(0, 3, (500, 4))
