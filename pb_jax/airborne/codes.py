@@ -23,6 +23,11 @@ class OnlyNoise(InputError):
     """Every point of a cloud is withheld or noise."""
 
 
+def is_las(source: Source, chunk: PointCloud) -> bool:
+    """Return whether a chunk of `source` comes from LAS. A cloud in memory shows that by its fields."""
+    return source.format in ("las", "") and all(name in chunk.fields for name in _LAS_FIELDS)
+
+
 def noise_codes(classes: ClassTable | None) -> list[int]:
     """Return the noise codes that are in none of `classes`, and so take no part."""
     return [code for code in _NOISE if classes is None or classes.indices(np.array([code]))[0] < 0]
@@ -30,16 +35,16 @@ def noise_codes(classes: ClassTable | None) -> list[int]:
 
 def takes_part(source: Source, chunk: PointCloud, classes: ClassTable | None) -> np.ndarray:
     """Return a mask [n] of the points in a chunk of `source` that are neither withheld nor noise."""
-    if not _is_las(source, chunk):
+    if not is_las(source, chunk):
         return np.ones(len(chunk), bool)
     return (chunk.fields["withheld"] == 0) & ~np.isin(chunk.fields[LABEL], noise_codes(classes))
 
 
 def has_other_class(source: Source, chunk: PointCloud, classes: ClassTable) -> np.ndarray:
-    """Return a mask [n] of the LAS points that someone gave a class, such as bridge, that is none of `classes`."""
-    if not _is_las(source, chunk):
-        return np.zeros(len(chunk), bool)
-    return (classes.indices(chunk.fields[LABEL]) < 0) & ~np.isin(chunk.fields[LABEL], _UNCLASSIFIED)
+    """Return a mask [n] of the points that someone gave a class, such as bridge, that is none of `classes`."""
+    codes = chunk.fields[LABEL]
+    classified = ~np.isin(codes, _UNCLASSIFIED) if is_las(source, chunk) else codes > 0
+    return classified & (classes.indices(codes) < 0)
 
 
 def without_noise(source: Source, classes: ClassTable | None, *, announce: bool = False) -> Source:
@@ -84,17 +89,12 @@ def without_unclassified(sources: Sequence[Source], classes: ClassTable | None, 
     raise InputError(f"{listed(names)}: no labels, since every point is unclassified (the codes 0 and 1) or noise")
 
 
-def _is_las(source: Source, chunk: PointCloud) -> bool:
-    """A cloud in memory shows by its fields that it was read from LAS."""
-    return source.format in ("las", "") and all(name in chunk.fields for name in _LAS_FIELDS)
-
-
 def _is_unclassified(source: Source, classes: ClassTable | None) -> bool:
     if source.format not in ("las", ""):
         return False
     codes = set[int]()
     for chunk in source.chunks():
-        if not _is_las(source, chunk):
+        if not is_las(source, chunk):
             return False
         codes.update(np.unique(chunk.fields[LABEL][takes_part(source, chunk, classes)]).tolist())
         if not codes <= set(_UNCLASSIFIED):

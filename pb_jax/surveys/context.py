@@ -1,4 +1,4 @@
-"""Which clouds adjoin, and the margins that they lend each other so that no seam shows."""
+"""Which clouds adjoin, and the margins that each sees of the others so that no seam shows."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +17,13 @@ _OTHER_INTENSITY = 2.5  # mean intensities further apart than this factor come f
 _FRAMED_FEATURES = {"column_xyz", "room_xyz"}
 
 
-def can_borrow(features: Iterable[str]) -> bool:
-    """Not with a feature that is measured from the corner of each cloud's own box."""
+def can_use_context(features: Iterable[str]) -> bool:
+    """Return whether none of `features` is measured from the corner of each cloud's own box."""
     return not _FRAMED_FEATURES & set(features)
 
 
 def adjoining(boxes: np.ndarray, grid: float) -> list[list[int]]:
-    """For each of `boxes` [n, 2, 3], those that touch it in plan without overlapping.
+    """Return, for each of `boxes` [n, 2, 3], those that touch it in plan without overlapping.
 
     A cloud that lies largely on top of another has none: scans or rooms that each have a frame of their own
     all crowd around the origin, where some would touch by chance.
@@ -42,68 +42,67 @@ def adjoining(boxes: np.ndarray, grid: float) -> list[list[int]]:
 
 
 class Margins:
-    """Cuts each lender's margins for all its borrowers in one read, and keeps them on disk until they are used."""
+    """Cuts a cloud's margins for all its neighbours in one read, and keeps them on disk until they are used."""
 
     def __init__(
         self,
         sources: Sequence[Source],
-        outlines: Sequence[Outline],
+        outlines: Sequence[Outline | None],
         preparation: Preparation,
         reach: float,
         scratch: Path,
     ) -> None:
-        """`outlines` has one for each of `sources`, or none if they are to lend nothing."""
-        self._sources, self._outlines, self._preparation = sources, outlines, preparation
+        """A source without an outline neither gives nor gets context."""
+        self._sources, self._preparation = sources, preparation
+        self._outlines = {i: one for i, one in enumerate(outlines) if one}
         self._reach, self._scratch = reach, scratch  # metres; an empty folder
-        touching = adjoining(np.array([one.box for one in outlines]).reshape(-1, 2, 3), preparation.grid)
+        numbers, boxes = list(self._outlines), np.array([one.box for one in self._outlines.values()])
         # All-zero colour or intensity was not measured, and would mislead where it was.
         sensed = [np.isin(preparation.fields, names) for names in (COLOUR, ["intensity"])]
-        measured = [[one.fields[:, columns].any() for columns in sensed] for one in outlines]
-        self._adjoining = [[j for j in near if measured[j] == measured[i]] for i, near in enumerate(touching)]
-        self.waiting = set(range(len(sources)))  # the clouds that are yet to borrow
+        measured = {i: [one.fields[:, columns].any() for columns in sensed] for i, one in self._outlines.items()}
+        self.neighbours: list[list[int]] = [[] for _ in sources]
+        for i, near in zip(numbers, adjoining(boxes.reshape(-1, 2, 3), preparation.grid), strict=True):
+            self.neighbours[i] = [numbers[j] for j in near if measured[numbers[j]] == measured[i]]
+        self.waiting = set(range(len(sources)))  # the clouds that are yet to get their context
         self._cut = set[int]()
 
-    def lenders(self, borrower: int) -> list[int]:
-        return self._adjoining[borrower] if self._adjoining else []
-
     @contextmanager
-    def lent_to(self, borrower: int) -> Iterator[Context | None]:
-        """The context for `write_scene`, once for each of the `waiting` clouds."""
-        lenders = self.lenders(borrower)
-        paths = [self._path(lender, borrower) for lender in lenders]
+    def context_for(self, cloud: int) -> Iterator[Context | None]:
+        """Yield the context for `write_scene`, once for each of the `waiting` clouds."""
+        neighbours = self.neighbours[cloud]
+        paths = [self._path(neighbour, cloud) for neighbour in neighbours]
         try:
-            for lender in lenders:
-                if lender not in self._cut:
-                    self._cut_margins(lender)
-            around = [borrower, *lenders]
-            yield Context(union(np.array([self._outlines[i].box for i in around])), paths) if lenders else None
+            for neighbour in set(neighbours) - self._cut:
+                self._cut_margins(neighbour)
+            around = [cloud, *neighbours]
+            yield Context(union(np.array([self._outlines[i].box for i in around])), paths) if neighbours else None
         finally:
-            self.waiting.discard(borrower)
+            self.waiting.discard(cloud)
             for path in paths:
                 path.unlink(missing_ok=True)
 
-    def _path(self, lender: int, borrower: int) -> Path:
-        return self._scratch / f"margin-{lender}-{borrower}"
+    def _path(self, neighbour: int, cloud: int) -> Path:
+        return self._scratch / f"margin-{neighbour}-{cloud}"
 
-    def _cut_margins(self, lender: int) -> None:
-        own, wanted = self._outlines[lender].box, {}
-        for borrower in self.waiting.intersection(self._adjoining[lender]):
-            low, high = self._outlines[borrower].box + np.outer([-1, 1], [self._reach, self._reach, np.inf])
-            wanted[borrower] = np.stack([np.maximum(low, own[0]), np.minimum(high, own[1])])
-            self._path(lender, borrower).write_bytes(b"")
-        for records in read_records(self._sources[lender], self._preparation.fields):
-            for borrower, box in wanted.items():
+    def _cut_margins(self, neighbour: int) -> None:
+        own, wanted = self._outlines[neighbour].box, {}
+        for cloud in self.waiting.intersection(self.neighbours[neighbour]):
+            low, high = self._outlines[cloud].box + np.outer([-1, 1], [self._reach, self._reach, np.inf])
+            wanted[cloud] = np.stack([np.maximum(low, own[0]), np.minimum(high, own[1])])
+            self._path(neighbour, cloud).write_bytes(b"")
+        for records in read_records(self._sources[neighbour], self._preparation.fields):
+            for cloud, box in wanted.items():
                 margin = records[inside(records["xyz"], box)]
                 margin["row"] = -1
-                margin["fields"] *= self._gains(lender, borrower)[None]
-                with self._path(lender, borrower).open("ab") as stream:
+                margin["fields"] *= self._gains(neighbour, cloud)[None]
+                with self._path(neighbour, cloud).open("ab") as stream:
                     stream.write(margin.data)
-        self._cut.add(lender)
+        self._cut.add(neighbour)
 
-    def _gains(self, lender: int, borrower: int) -> np.ndarray:
-        """[F] factors that bring the lender's colours and intensity to the borrower's scale."""
+    def _gains(self, neighbour: int, cloud: int) -> np.ndarray:
+        """Return the factors [F] that bring the colours and intensity of `neighbour` to the scale of `cloud`."""
         names = self._preparation.fields
-        (_, their_most, their_mean), (_, our_most, our_mean) = (self._outlines[i].fields for i in (lender, borrower))
+        (_, their_most, their_mean), (_, our_most, our_mean) = (self._outlines[i].fields for i in (neighbour, cloud))
         gains = np.ones(len(names), np.float32)
         if (colour := np.isin(names, COLOUR)).any():
             gains[colour] = full_colour(our_most[colour].max()) / full_colour(their_most[colour].max())

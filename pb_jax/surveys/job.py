@@ -1,112 +1,137 @@
 """The files of one `predict_files` call: which are bad, which are finished, and the work on the others."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from pb_jax.api import inputs
+from pb_jax.airborne.codes import OnlyNoise, noise_codes, without_noise
 from pb_jax.config import given
 from pb_jax.errors import InputError
 from pb_jax.inference.covering import CONTEXT_REACH
-from pb_jax.io import Source, check_writable, file_source
+from pb_jax.io import ReadOptions, Source, check_writable, file_source
 from pb_jax.runs import Run
 from pb_jax.scenes.outline import Outline
 from pb_jax.scenes.prepare import Context, Preparation
 from pb_jax.scenes.store import scene_key
-from pb_jax.surveys.context import Margins, can_borrow
-from pb_jax.surveys.receipts import Receipt, cached_outline, key_of, model_key
+from pb_jax.surveys.context import Margins, can_use_context
+from pb_jax.surveys.keys import cached_outline, key_of, model_key
+from pb_jax.surveys.outputs import Record, check_replaceable, content_id, record_of, recorded
 from pb_jax.system.parallel import ProcessGroup
-from pb_jax.system.status import progress_bar, say, tracked
+from pb_jax.system.resources import cache_dir
+from pb_jax.system.scratch import scratch_folder
+from pb_jax.system.status import log, progress_bar, say, tracked
+from pb_jax.system.wording import listed
 
 # Writes a labelled copy: (source, its context, where to write, on_progress) -> points.
 Labeller = Callable[[Source, Context | None, Path, Callable[[float], object]], int]
 
-_NAMED_FAILURES = 20
-
 
 @dataclass(frozen=True)
 class _File:
+    path: Path
     source: Source
-    target: Path
     key: str  # of its content, as it is read
-    outline: Outline | None  # measured only if files may lend each other context
+    outline: Outline | None  # measured only if files may give each other context
 
     @property
     def work(self) -> int:
-        return self.outline.points if self.outline else self.source.files[0].stat().st_size
+        return self.outline.points if self.outline else self.path.stat().st_size
 
 
 class FolderJob:
-    def __init__(self, run: Run, targets: Mapping[Path, Path], writing: Mapping[str, Any], *, context: bool) -> None:
-        """`writing` holds the keywords of `write_labelled`."""
-        self._run, self._targets, self._writing = run, targets, writing
+    """Labels each file of `targets` that needs it, and goes on after one that is bad or may not be replaced."""
+
+    def __init__(
+        self, run: Run, targets: Mapping[Path, Path], reading: ReadOptions, field: str | None, *, overwrite: bool
+    ) -> None:
+        self._run, self._targets, self._reading, self._field, self._overwrite = run, targets, reading, field, overwrite
         self._preparation = Preparation.of(run.settings.data, labelled=False)
-        self._context = context and len(targets) > 1 and can_borrow(given(run.settings.data.features))
         self._failed: list[Path] = []
 
-    def run(self, label: Labeller, options: Mapping[str, Any]) -> None:
-        """`options` are all else that decides what `label` writes. Raises at the end if any file was bad."""
-        files, settings = self._checked_files(), self._run.settings
-        made_by = key_of(model_key(self._run.variables, settings), dict(options), dict(self._writing))
-        with inputs.scratch_folder() as scratch:
-            reach = CONTEXT_REACH * given(settings.crop.radius)
-            outlines = [file.outline for file in files if file.outline]
-            margins = Margins([file.source for file in files], outlines, self._preparation, reach, scratch)
-            # Runs of names, which are mostly runs of neighbours: few files then lend to several processes.
-            own = np.array_split(np.arange(len(files)), ProcessGroup.size)[ProcessGroup.rank].tolist()
-            keys = {i: key_of(made_by, files[i].key, [files[j].key for j in margins.lenders(i)]) for i in own}
-            keys = {i: key for i, key in keys.items() if Receipt(files[i].target).key() != key}
-            if finished := len(own) - len(keys):
-                say(f"Skipped {finished:,} file(s) already labelled from the same input, model and options")
+    def run(self, label: Labeller, options: object, *, context: bool) -> None:
+        """Do the job, and raise at the end if any file failed. `options` are all else that decides `label`'s output."""
+        settings = self._run.settings
+        context = context and len(self._targets) > 1 and can_use_context(given(settings.data.features))
+        files = self._checked_files(context)
+        sources = [without_noise(file.source, self._run.classes) for file in files]
+        reach = CONTEXT_REACH * given(settings.crop.radius)
+        with scratch_folder(cache_dir()) as scratch:
+            margins = Margins(sources, [file.outline for file in files], self._preparation, reach, scratch)
+            keys = self._unfinished(files, margins, key_of(model_key(self._run), self._field, options))
             margins.waiting = set(keys)
             self._label(files, keys, margins, label)
         if failed := sorted(self._failed):
-            names = ", ".join(map(str, failed[:_NAMED_FAILURES])) + ", ..." * (len(failed) > _NAMED_FAILURES)
-            raise InputError(f"{len(failed):,} of {len(self._targets):,} files could not be labelled: {names}")
+            count = f"{len(failed):,} of {len(self._targets):,}"
+            raise InputError(f"{count} files could not be labelled: {listed(failed, 20)}")
 
     @contextmanager
     def _tolerating(self, path: Path) -> Iterator[None]:
-        """Notes a fault of this one file. Any other, such as a full disk, would meet the next file too."""
+        """Note a fault of this one file. Any other, such as a full disk, would meet the next file too."""
         try:
             yield
         except (InputError, FloatingPointError) as error:
             if len(self._targets) == 1 or isinstance(error, OSError):
                 raise
-            say(f"error: {error}")
-            if self._targets[path].exists():
-                say(f"  {self._targets[path]} is left from an earlier call")
+            target = self._targets[path]
+            stale = target.exists() and str(target) not in str(error)
+            log.error("%s%s", error, f"\n  {target} is left from an earlier call" if stale else "")
             self._failed.append(path)
 
-    def _checked_files(self) -> list[_File]:
-        """Those that can be read and written, so that most bad files are known before the long work starts."""
-        files, paths, codes = {}, list(self._targets), self._run.classes.written_codes.tolist()
+    def _checked_files(self, context: bool) -> list[_File]:
+        """Return those that can be read and written, so that most bad files are known before the long work starts."""
+        files, paths, classes = {}, list(self._targets), self._run.classes
         # Processes start apart, and then find the others' outlines.
         start = len(paths) * ProcessGroup.rank // ProcessGroup.size
         for path in tracked("Checking", paths[start:] + paths[:start], len(paths)):
             with self._tolerating(path):
-                source = file_source(path, self._writing["options"])
-                check_writable(path, self._targets[path], codes, **self._writing)
-                key = key_of(scene_key(source, self._preparation), self._writing["options"])
-                outline = cached_outline(source, self._preparation, key) if self._context else None
-                files[path] = _File(source, self._targets[path], key, outline)
+                source, codes, outline = file_source(path, self._reading), classes.written_codes.tolist(), None
+                check_writable(path, self._targets[path], codes, field=self._field, options=self._reading)
+                key = key_of(scene_key(source, self._preparation), self._reading, noise_codes(classes))
+                if context:
+                    with suppress(OnlyNoise):
+                        outline = cached_outline(without_noise(source, classes), self._preparation, key)
+                files[path] = _File(path, source, key, outline)
         return [files[path] for path in paths if path in files]
+
+    def _unfinished(self, files: list[_File], margins: Margins, made_by: str) -> dict[int, str]:
+        """Return the key of each output that this process is to write, by its file's number."""
+        keys, finished = {}, 0
+        # Runs of names are mostly runs of neighbours, so few files are read for margins by several processes.
+        for i in np.array_split(np.arange(len(files)), ProcessGroup.size)[ProcessGroup.rank].tolist():
+            key = key_of(made_by, files[i].key, [files[j].key for j in margins.neighbours[i]])
+            target = self._targets[files[i].path]
+            if (record := record_of(target)) and record.key == key:
+                finished += 1
+                continue
+            with self._tolerating(files[i].path):
+                if not self._overwrite:
+                    check_replaceable(target)
+                keys[i] = key
+        if finished:
+            say(f"Skipped {finished:,} file(s) already labelled from the same input, model and options")
+        return keys
 
     def _label(self, files: list[_File], keys: Mapping[int, str], margins: Margins, label: Labeller) -> None:
         work = np.array([files[i].work for i in keys])
         edges = np.r_[0, np.cumsum(work)] / max(work.sum(), 1)  # the share of the job that is done before each file
         with progress_bar("Predicting") as show:
             for number, (i, key) in enumerate(keys.items()):
-                file, place = files[i], f"file {number + 1:,} of {len(keys):,}"
+                file, target, place = files[i], self._targets[files[i].path], f"file {number + 1:,} of {len(keys):,}"
 
                 def on_progress(done: float, span: np.ndarray = edges[number : number + 2], note: str = place) -> str:
                     return show(float(np.interp(done, [0, 1], span)), note)
 
-                with self._tolerating(file.source.files[0]), margins.lent_to(i) as context:
-                    with Receipt(file.target).writing(key):
-                        points = label(file.source, context, file.target, on_progress)
+                with self._tolerating(file.path), margins.context_for(i) as context:
+                    with recorded(target, self._record(file.path, key), overwrite=self._overwrite) as draft:
+                        points = label(file.source, context, draft, on_progress)
                     left = f"; {place}, {on_progress(1)}" if len(keys) > 1 else ""
-                    say(f"Wrote {file.target} ({points:,} points{left})")
+                    say(f"Wrote {target} ({points:,} points{left})")
+
+    def _record(self, path: Path, key: str) -> Record:
+        if self._field is None:
+            return Record(key)
+        earlier = record_of(path)  # the class field of an input that we wrote may be a prediction itself
+        return Record(key, earlier.original if earlier else content_id(path))

@@ -37,12 +37,12 @@ def scenes_with_context(sources, settings, folder):
     outlines = [outline(read_records(source, preparation.fields), preparation.grid) for source in sources]
     margins = Margins(sources, outlines, preparation, 4.0, folder)
     for number, source in enumerate(sources):
-        with margins.lent_to(number) as context:
+        with margins.context_for(number) as context:
             write_scene(source, preparation, folder / str(number), context=context)
     return [Scene(folder / str(number), source.name) for number, source in enumerate(sources)]
 
 
-def test_nine_tiles_lend_in_one_read_each(tmp_path):
+def test_nine_tiles_give_context_in_one_read_each(tmp_path):
     cloud, settings, reads, sources = village(), village_settings(), Counter(), []
     cloud.xyz[:, :2] += np.random.default_rng(0).normal(0, 1e-3, (len(cloud), 2))  # no ties among neighbours
     whole, owner = scene_of(cloud, settings, tmp_path / "whole"), np.clip(cloud.xyz[:, :2] // 10, 0, 2)
@@ -62,8 +62,8 @@ def test_nine_tiles_lend_in_one_read_each(tmp_path):
         np.testing.assert_allclose(ours[name], expected[name][tiles[4]], atol=1e-5)
 
 
-@pytest.mark.parametrize(("scale", "lends"), [(257, True), (0, False)])
-def test_a_margin_takes_the_scale_of_its_borrower(tmp_path, scale, lends):
+@pytest.mark.parametrize(("scale", "shared"), [(257, True), (0, False)])
+def test_a_margin_takes_the_scale_of_the_cloud_that_sees_it(tmp_path, scale, shared):
     cloud = village(points=700, side=10.0)
 
     def tile(x, scale):
@@ -72,7 +72,7 @@ def test_a_margin_takes_the_scale_of_its_borrower(tmp_path, scale, lends):
 
     settings = village_settings(data__features="rgb,intensity")
     scene, _ = scenes_with_context([tile(0, 1), tile(10, scale)], settings, tmp_path)
-    assert (len(scene) > scene.own_cells) == lends
+    assert (len(scene) > scene.own_cells) == shared
     np.testing.assert_allclose(scene.cells["fields"], 100, rtol=1e-5)
 
 

@@ -1,0 +1,112 @@
+"""Which points keep their class code when a cloud is labelled, and the way from a scene back to all the points."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pb_jax.airborne.codes import has_other_class, is_las, takes_part, without_noise
+from pb_jax.errors import InputError
+from pb_jax.io import LABEL, PointCloud, Source
+from pb_jax.scenes.classes import ClassTable, count_codes
+from pb_jax.system.status import say
+from pb_jax.system.wording import listed
+
+KeepCodes = str | int | Iterable[int | str] | None  # as "9,64-70", [9, 17], range(64, 71) or "none"
+Fields = dict[str, np.ndarray]
+
+# `row` is the point's place among those that take part, or −1.
+_POINT = np.dtype([("row", "i4"), ("code", "i4"), ("kept", "?")])
+
+
+@dataclass(frozen=True)
+class KeepRule:
+    """The codes that points keep. Withheld and noise points keep theirs under any rule."""
+
+    ranges: tuple[tuple[int, int], ...] = ()  # the first and last code of each
+    other_classes: bool = True  # also those LAS codes that are in none of the model's classes
+
+    @classmethod
+    def parse(cls, codes: KeepCodes) -> "KeepRule":
+        """Return the rule for the codes and ranges given, which add to the default unless "none" is among them."""
+        parts = codes if isinstance(codes, Iterable) and not isinstance(codes, str) else [codes]
+        text = "" if codes is None else ",".join(map(str, parts))
+        words, ranges = set(filter(None, map(str.strip, text.lower().split(",")))), set()
+        for word in words - {"none"}:
+            match = re.fullmatch(r"(-?\d{1,9})(?:\.0)?(?:\s*-\s*(\d{1,9}))?", word)
+            if not match or int(match[1]) > int(match[2] or match[1]):
+                raise InputError(f"--keep-codes takes whole numbers and ranges, as in 9,64-70, or none; not {word!r}")
+            ranges.add((int(match[1]), int(match[2] or match[1])))
+        return cls(tuple(sorted(ranges)), "none" not in words)
+
+
+class KeptCodes:
+    """Notes on disk, while a cloud is read, which of its points take part and which keep their code."""
+
+    def __init__(self, source: Source, classes: ClassTable, rule: KeepRule, path: Path) -> None:
+        """`path` is a scratch file, which grows by 9 bytes a point."""
+        self._whole, self._classes, self._rule, self._path = source, classes, rule, path
+        self.source = without_noise(replace(source, chunks=self._chunks), classes)  # to be read to its end first
+        self.points = 0  # of the whole cloud
+        self._kept, self._left_out, self._replaced = Counter[int](), Counter[int](), Counter[int]()
+        path.touch()
+
+    @property
+    def codes(self) -> list[int]:
+        """The codes that some point keeps."""
+        return sorted(self._kept + self._left_out)
+
+    def expand(self, predict: Callable[[slice], Fields], rows: slice) -> Fields:
+        """Return the fields of the whole cloud's `rows`, given those that `predict` has for the rows of `source`.
+
+        Integer fields hold class codes, and get the kept ones. Other fields are zero for a point that took no part.
+        """
+        points = np.fromfile(self._path, _POINT, rows.stop - rows.start, offset=rows.start * _POINT.itemsize)
+        used = points["row"] >= 0
+        first = int(points["row"][used.argmax()]) if used.any() else 0
+        fields = {}
+        for name, values in predict(slice(first, first + int(used.sum()))).items():
+            fields[name] = np.zeros(len(points), values.dtype)
+            fields[name][used] = values
+            if values.dtype.kind == "i":
+                np.copyto(fields[name], points["code"], where=points["kept"])
+        return fields
+
+    def report_kept(self) -> None:
+        """Say how many points keep their code, and why."""
+        self._report(self._left_out, "are withheld or noise, so they take no part and keep their codes")
+        self._report(self._kept, "keep their codes (see --keep-codes)")
+
+    def report_replaced(self) -> None:
+        """Say how many points lose a code that is in none of the model's classes."""
+        self._report(self._replaced, "lose codes that the model has no class for (see --keep-codes)")
+
+    def _report(self, counts: Counter[int], what: str) -> None:
+        if counts:
+            each = listed([f"code {code} ({count:,})" for code, count in sorted(counts.items())], 10)
+            say(f"{self._whole.name}: {counts.total():,} points {what}: {each}")
+
+    def _chunks(self) -> Iterator[PointCloud]:
+        total = used_before = 0
+        kept, left_out, replaced = Counter[int](), Counter[int](), Counter[int]()
+        with self._path.open("r+b") as stream:
+            for chunk in self._whole.chunks():
+                points, used = np.zeros(len(chunk), _POINT), takes_part(self._whole, chunk, self._classes)
+                points["row"] = np.where(used, used_before + np.cumsum(used) - 1, -1)
+                if LABEL in chunk.fields:
+                    points["code"] = codes = chunk.fields[LABEL]
+                    other = has_other_class(self._whole, chunk, self._classes)
+                    keeps = other & (self._rule.other_classes and is_las(self._whole, chunk))
+                    for first, last in self._rule.ranges:
+                        keeps |= (codes >= first) & (codes <= last)
+                    points["kept"] = keeps | ~used
+                    kept += count_codes(codes[keeps & used])
+                    left_out += count_codes(codes[~used])
+                    replaced += count_codes(codes[other & ~points["kept"]])
+                stream.write(points.data)
+                total, used_before = total + len(chunk), used_before + int(used.sum())
+                yield chunk
+        self.points, self._kept, self._left_out, self._replaced = total, kept, left_out, replaced
