@@ -1,9 +1,11 @@
 """`evaluate` and `pool`: scores on the raw points, with the protocol that gave them."""
 
 import itertools
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Columns, Data, Inputs, PathLike
@@ -29,7 +31,7 @@ _POOLED_PARTS = {
 
 
 def predicted_scenes(run: Run, scenes: Sequence[Scene], votes: int) -> Iterator[tuple[Scene, CellPrediction]]:
-    """One scene at a time, under one progress bar."""
+    """Yield each scene with the results for its cells, one at a time and under one progress bar."""
     total, finished = sum(scene.points for scene in scenes), 0
 
     def on_progress(done: float) -> None:
@@ -50,9 +52,19 @@ def evaluate(
     up: str | None = None,
     units: str | None = None,
 ) -> dict[str, Any]:
-    """Scores `run` on labelled `data`; of a prepared data set, on the part that the run held out.
+    """Score a model on the raw points of labelled clouds. Of a prepared data set, it scores the held-out part.
 
-    The result has `oa`, `miou`, `macc` and per-class `iou` in percent, `boundary`, `confusion` and `protocol`.
+    Args:
+        run: A trained model, or its folder.
+        data: Files, folders, prepared folders, `PointCloud`s or `(xyz, labels)` pairs; one, or a list.
+        votes, columns, up, units: As for `predict`.
+
+    Returns:
+        A dictionary with `oa`, `miou`, `macc` and each class's `iou` in percent, and `boundary`, `confusion` and
+        `protocol`.
+
+    Example:
+        >>> pb_jax.evaluate("runs/mine", "tiles/val")["miou"]
     """
     run = load(run)
     found = Inputs.of(data, ReadOptions(columns, up, units)).labelled(run.classes)
@@ -64,6 +76,10 @@ def evaluate(
         subsampled = settings.data.subsample and settings.data.layers in (None, 1)
         return tally.scene_counts(scene, cells.labels, cells.boundary, cells.direction, len(classes), subsampled)
 
+    def split_name(scene: Scene) -> str:
+        """Every call has an "array 0", so a cloud in memory is named by its content."""
+        return f"array {scene.identity[:12]}" if re.fullmatch(r"array \d+", scene.name) else scene.group or scene.name
+
     with inputs.scratch_folder() as scratch:
         others, held_out = split_holdout(labelled_scenes(found, settings, scratch), settings)
         scenes = held_out + [scene for scene in others if not (held_out and scene.group)]
@@ -73,7 +89,7 @@ def evaluate(
         counts = tally.summed(itertools.starmap(counts_of, predicted_scenes(run, scenes, votes)))
     radius = round(tally.BOUNDARY_RADIUS_CELLS * scenes[0].grid, 9)
     protocol = {
-        "split": list(dict.fromkeys(scene.group or scene.name for scene in scenes)),
+        "split": list(dict.fromkeys(map(split_name, scenes))),
         "scored_on": "raw points",
         "votes": votes,
         "checkpoint": "last",
@@ -84,16 +100,25 @@ def evaluate(
     return tally.report(counts, classes.names, radius, score_absent) | extra
 
 
-def check_result(name: str, result: Any) -> None:
-    """Refuses what lacks a part that `pool` reads."""
+def is_result(result: Any) -> TypeGuard[dict[str, Any]]:
+    """Return whether `result` has every part that `pool` reads."""
     with suppress(TypeError):
-        if all(part in result and all(key in result[part] for key in keys) for part, keys in _POOLED_PARTS.items()):
-            return
-    raise InputError(f"{name}: not a result of pb-jax evaluate")
+        return all(part in result and all(key in result[part] for key in keys) for part, keys in _POOLED_PARTS.items())
+    return False
 
 
 def pool(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """One result from those of `evaluate` on separate splits, by summing counts: S3DIS's 6-fold protocol."""
+    """Score several folds as one, by summing their counts, as S3DIS's 6-fold protocol does.
+
+    Args:
+        results: What `evaluate` returned for separate data, with the same classes, grid and votes.
+
+    Returns:
+        One result of the same form.
+
+    Example:
+        >>> pb_jax.pool([pb_jax.evaluate(f"runs/fold{n}", f"fold{n}/val") for n in range(6)])["miou"]
+    """
 
     def kind(result: Mapping[str, Any]) -> tuple:
         rules = result["boundary"]["radius"], result["protocol"]["votes"], result["score_absent"]
@@ -102,13 +127,14 @@ def pool(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if not results:
         raise InputError("no results were given")
     for number, result in enumerate(results, 1):
-        check_result(f"result {number}", result)
+        if not is_result(result):
+            raise InputError(f"result {number}: not a result of pb-jax evaluate")
     first, splits = results[0], [name for result in results for name in result["protocol"]["split"]]
     if any(kind(result) != kind(first) for result in results):
         raise InputError(
             "the results differ in classes, grid, streams, votes or data.score_absent, so they cannot be pooled"
         )
-    if repeated := [name for name in splits if splits.count(name) > 1]:
+    if repeated := [name for name, count in Counter(splits).items() if count > 1]:
         raise InputError(f"{repeated[0]} is scored in more than one of the results")
     counts = tally.summed([{"confusion": result["confusion"], **result["counts"]} for result in results])
     per_fold = {name: [result["protocol"][name] for result in results] for name in ("step", "seed")}

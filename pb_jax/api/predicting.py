@@ -200,7 +200,7 @@ def labelled(
             preparation = Preparation.of(run.settings.data, labelled=False)
             write_scene(kept.source, preparation, scratch / "scene", cores(), context)
         except OnlyNoise:
-            scene, cells = None, _no_cells(run, request.levels)
+            scene, cells = None, _blank_cell(run, request.levels)
         else:
             (scene,) = usable([Scene(scratch / "scene", source.name)], run.settings)
             cells = predicted_cells(run, scene, request.votes, on_progress, request.levels)
@@ -232,15 +232,15 @@ def _check_request(run: Run, votes: int, levels: bool) -> None:
         raise InputError(f"votes must be at least 1, not {votes}")
 
 
-def _no_cells(run: Run, levels: bool) -> CellPrediction:
-    """Return the results for a cloud in which no point takes part."""
-    model, values = run.settings.model, np.empty(0, np.float32)
+def _blank_cell(run: Run, levels: bool) -> CellPrediction:
+    """Return zeros that stand in for the results of a cloud in which no point takes part."""
+    model, values = run.settings.model, np.zeros(1, np.float32)
     return CellPrediction(
-        np.empty(0, np.int16),
+        np.zeros(1, np.int16),
         values,
         values if model.boundary else None,
-        np.empty((0, 3), np.float32) if model.direction else None,
-        np.empty((0, run.settings.retro_height - 1), np.int16) if levels else None,
+        np.zeros((1, 3), np.float32) if model.direction else None,
+        np.zeros((1, run.settings.retro_height - 1), np.int16) if levels else None,
     )
 
 

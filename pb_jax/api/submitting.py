@@ -16,17 +16,34 @@ from pb_jax.runs import Run
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.scenes.scene import Scene
 from pb_jax.scenes.store import UNLABELLED_GROUP, Prepared
+from pb_jax.surveys.outputs import Record, check_replaceable, recorded
 from pb_jax.system import mapped
 from pb_jax.system.status import say
 
 _SUBMISSIONS = {name: module.SUBMISSION for name, module in DATASETS.items() if hasattr(module, "SUBMISSION")}
 
 
-def submit(run: Run | PathLike, data: Data, out: PathLike, *, votes: int = 1) -> Path:
-    """Writes the benchmark's zip for the test clouds of `data`, a prepared ScanNet, SemanticKITTI or SensatUrban."""
+def submit(run: Run | PathLike, data: Data, out: PathLike, *, votes: int = 1, overwrite: bool = False) -> Path:
+    """Write the zip file that a benchmark's test server takes.
+
+    Args:
+        run: A trained model, or its folder.
+        data: Prepared folders of ScanNet, SemanticKITTI or SensatUrban, with the test clouds.
+        out: The .zip file to write.
+        votes: The number of passes over each cloud. Those after the first are augmented.
+        overwrite: Replace `out` even if it is not an earlier submission.
+
+    Returns:
+        The path of the zip file.
+
+    Example:
+        >>> pb_jax.submit("runs/scannet", "data/scannet", "scannet.zip")
+    """
     target, found = Path(out), Inputs.of(data)
     if target.suffix != ".zip":
         raise InputError(f"{out}: a submission's name must end in .zip")
+    if not overwrite:
+        check_replaceable(target)
     if found.sources:
         raise InputError(f"{found.sources[0].name}: is not prepared; name a folder made by a script in data_prep/")
     submission, scenes = _test_set(found.prepared)
@@ -41,7 +58,8 @@ def submit(run: Run | PathLike, data: Data, out: PathLike, *, votes: int = 1) ->
         return (run.classes.written_codes[mapped.gather(labels, raw["cell"])] for raw in scene.raw_chunks())
 
     predicted = predicted_scenes(run, scenes, votes)
-    submission.write(target, ((scene.name, chunks(scene, cells.labels)) for scene, cells in predicted))
+    with recorded(target, Record(), overwrite=overwrite) as draft:
+        submission.write(draft, ((scene.name, chunks(scene, cells.labels)) for scene, cells in predicted))
     say(f"Wrote {out}")
     return target
 
@@ -63,7 +81,7 @@ def _test_set(folders: Sequence[Prepared]) -> tuple[Submission, list[Scene]]:
 
 
 def _check_classes(folder: Path, classes: ClassTable, submission: Submission) -> None:
-    """Now, because a rare class might first be predicted after hours."""
+    """Refuse foreign codes now, because a rare class might first be predicted after hours."""
     for name, code in zip(classes.names, classes.written_codes.tolist(), strict=True):
         if code not in submission.codes:
             raise InputError(f"{folder}: its class {name!r} has the code {code}, which the benchmark does not take")

@@ -95,13 +95,14 @@ def _field_of(source: Source, name: str) -> str:
 
 def _labelled_by(run: "Run", source: Source, sample: Sample) -> Sample:
     """The sample with the run's outputs in place of any earlier ones. The run sees all of the cloud."""
-    from pb_jax.api.predicting import output_fields, predicted_cells, prepared_scene
+    from pb_jax.api.predicting import Request, labelled
+    from pb_jax.surveys.kept_codes import KeepRule
 
-    with prepared_scene(run, source) as scene:
-        cells, parts = predicted_cells(run, scene, 1, levels=run.settings.model.retro), []
+    request, parts = Request(extras=True, levels=run.settings.model.retro, keep=KeepRule(other_classes=False)), []
+    with labelled(run, source, request) as (fields_of, _):
         for span in spans(sample.total):
             rows = sample.rows[(sample.rows >= span.start) & (sample.rows < span.stop)] - span.start
-            parts.append({name: values[rows] for name, values in output_fields(run, scene, cells, True, span).items()})
+            parts.append({name: values[rows] for name, values in fields_of(span).items()})
     outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     outputs[_PREDICTED] = outputs.pop(LABEL)
     own = sample.cloud.fields

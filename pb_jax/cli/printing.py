@@ -15,7 +15,7 @@ _BOUNDARY_TITLES = BOUNDARY_TITLES | {
 
 
 def table(rows: Sequence[Sequence[Any]]) -> str:
-    """The first column to the left, the others to the right."""
+    """Return `rows` as lines, with the first column aligned to the left and the others to the right."""
     texts = [["-" if v is None else f"{v:.1f}" if isinstance(v, float) else str(v) for v in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     return "\n".join(
@@ -24,6 +24,7 @@ def table(rows: Sequence[Sequence[Any]]) -> str:
 
 
 def scores(result: Mapping[str, Any]) -> str:
+    """Return the tables for a result of `evaluate` or `pool`."""
     names, boundary, protocol = list(result["iou"]), result["boundary"], result["protocol"]
     per_class = [(name, result["iou"][name], *row) for name, row in zip(names, result["confusion"], strict=True)]
     return "\n\n".join(
@@ -38,6 +39,7 @@ def scores(result: Mapping[str, Any]) -> str:
 
 
 def tree(values: Mapping[str, Any], indent: str = "") -> str:
+    """Return nested `values` as indented lines."""
     lines = []
     for name, value in values.items():
         if isinstance(value, Mapping) and value:
@@ -50,6 +52,7 @@ def tree(values: Mapping[str, Any], indent: str = "") -> str:
 
 
 def gradients(report: "GradientReport") -> str:
+    """Return the tables and the verdict of a gradient check."""
     rows, failures = [("check", "arrays", "worst error", "kinks avoided", "")], []
     for name, checks in report.checks.items():
         failed = [check for check in checks if not check.passed]

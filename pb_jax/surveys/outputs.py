@@ -45,13 +45,18 @@ def record_of(path: Path) -> Record | None:
     return None
 
 
+def is_protected(path: Path) -> bool:
+    """Return whether a file is write-protected, which neither stops a rename onto it nor shows in root's access."""
+    return not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK))
+
+
 def check_replaceable(target: Path) -> None:
     """Raise an `InputError` if `target` exists and is anything but an unchanged, writable output of pb-jax."""
     if not os.path.lexists(target):
         return
     if record_of(target) is None:
         cause = "was changed since pb-jax wrote it, or is not its output"
-    elif not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):  # root has access to anything
+    elif is_protected(target):
         cause = "is write-protected"
     else:
         return
@@ -105,17 +110,18 @@ def without_predictions(paths: Sequence[Path], named: Collection[Path]) -> list[
     outputs = unedited_outputs([path for path in paths if path.resolve() not in outright])
     sizes = {record.original.split("-")[0] for record in outputs.values() if record.original}
     present = {content_id(path) for path in paths if sizes and str(path.stat().st_size) in sizes}
-    left_out = {}
+    left_out = []
     for path, record in outputs.items():
         if not record.original or record.original in present:
-            left_out[path] = record
+            left_out.append(path)
         present.add(record.original)  # of several such copies, one counts
     if left_out:
         say(
             f"Left out {len(left_out):,} unedited output(s) of predict: {listed(left_out)}. "
             "To accept them, name the files themselves and not their folder"
         )
-    return [path for path in paths if path not in left_out]
+    dropped = set(left_out)
+    return [path for path in paths if path not in dropped]
 
 
 def _record_path(target: Path, content: str) -> Path:

@@ -48,11 +48,11 @@ def _folder_of(path: Path) -> Path:
 
 def _without_results(targets: dict[Path, Path], named: Sequence[Path], out: Path) -> list[Path]:
     """Return the inputs without what earlier calls left in the named folders, unless those hold nothing else."""
-    paths = list(targets)
-    if not any(path.resolve().is_relative_to(out.resolve()) for path in named):
+    paths, out = list(targets), out.resolve()
+    if not any(path.resolve().is_relative_to(out) for path in named):
         # Whatever lies where another file's copy goes is a result, corrected or not.
         places = {target.resolve() for path, target in targets.items() if target.resolve() != path.resolve()}
-        paths = [path for path in paths if path.resolve() not in places]
+        paths = [path for path in paths if not (path.resolve() in places and path.resolve().is_relative_to(out))]
     return paths if len(unedited_outputs(paths)) == len(paths) else without_predictions(paths, named)
 
 
