@@ -1,5 +1,6 @@
 import importlib
 
+import pytest
 from matplotlib.image import imread
 
 from pb_jax import read_cloud, write_cloud
@@ -23,6 +24,16 @@ def test_the_demo_spares_a_run_that_is_not_its_own(command, tmp_path):
     (tmp_path / "run").mkdir()
     status, _, messages = command("demo", "--out", tmp_path)
     assert status == 1 and "not from an earlier demo" in messages and (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["room.ply", "labelled.laz", "run/mine.laz"])
+def test_the_demo_spares_what_was_changed_or_added(command, tmp_path, name):
+    with demo._emptied(tmp_path):
+        (tmp_path / "run").mkdir()
+        (tmp_path / "room.ply").write_text("generated")
+    (tmp_path / name).write_text("mine")
+    status, _, messages = command("demo", "--out", tmp_path)
+    assert status == 1 and f"{name}: was changed" in messages and (tmp_path / name).read_text() == "mine"
 
 
 def test_the_real_demo_labels_a_sample_tile_and_credits_it(command, tmp_path, monkeypatch):

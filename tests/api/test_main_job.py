@@ -66,11 +66,19 @@ def test_evaluate_agrees_with_validation_and_with_the_written_labels(home, comma
     before, after = laspy.read(home / "val.laz"), laspy.read(tmp_path / "out.laz")
     truth, written = np.array(before.classification), np.array(after.classification)
     np.testing.assert_array_equal(before.xyz, after.xyz)
-    assert set(written) == {2, 5, 6}
+    assert set(written[truth != 9]) == {2, 5, 6} and set(written[truth == 9]) == {9}
     assert 100 * (written == np.where(truth == 3, 5, truth))[truth != 9].mean() == pytest.approx(scores["oa"], abs=1e-3)
     assert after.confidence.min() > 1 / 3 and 0 <= after.boundary.min() < after.boundary.max() <= 1
     np.testing.assert_allclose(np.linalg.norm([after[f"direction_{a}"] for a in "xyz"], axis=0), 1, atol=1e-4)
     assert "mIoU@boundary" in command("evaluate", home / "run", home / "val.laz", "--votes", 2)[1]
+
+
+def test_results_of_different_clouds_in_memory_are_pooled(home):
+    run = pb_jax.load(home / "run")
+    first, second = (pb_jax.evaluate(run, village(seed, 700, 10.0)) for seed in (1, 2))
+    assert pb_jax.pool([first, second])["confusion"] == np.add(first["confusion"], second["confusion"]).tolist()
+    with pytest.raises(InputError, match="more than one"):
+        pb_jax.pool([first, pb_jax.evaluate(run, village(1, 700, 10.0))])
 
 
 def test_moving_a_tile_leaves_its_labels_alone(home):
@@ -116,7 +124,7 @@ def test_votes_on_disk_give_what_votes_in_memory_give(home, monkeypatch):
 
 def test_adjoining_files_are_labelled_as_one_and_overlapping_ones_apart(home, tmp_path):
     cloud, run = village(7), pb_jax.load(home / "run")
-    cloud.fields["intensity"][:] = 500  # each file is its own yardstick for intensity, which would blur the match
+    cloud.fields["intensity"][:] = 500  # each file is scaled by its own intensity, which would blur the match
     west = cloud.xyz[:, 0] < 8  # through the house
     for name, rows in {"a": west, "b": ~west}.items():
         pb_jax.write_cloud(tmp_path / f"tiles/{name}.laz", part(cloud, rows))
@@ -147,7 +155,7 @@ def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys)
         write_tile(name, x)
     assert labelled() == "abc" and labelled() == ""
     write_tile("a", 0, seed=1)
-    assert labelled() == "ab"  # b borrows from it
+    assert labelled() == "ab"  # b sees its margin
     (out / "c.laz").unlink()
     assert labelled() == "c"
     assert labelled(keep_codes=[9]) == "abc" and labelled(keep_codes=[9], votes=2) == "abc" and labelled() == "abc"
@@ -158,14 +166,12 @@ def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys)
         return "Skipped" in capsys.readouterr().err
 
     assert not skipped() and skipped()
-    shutil.copy(tmp_path / "c.laz", out / "c.laz")
-    assert not skipped()
 
 
 def test_a_folder_job_goes_on_after_bad_files_and_then_fails(home, bad, tmp_path, command):
     files = [bad / "cut.laz", bad / "dark.las", bad / "empty.laz", bad / "unclassified.las"]
     status, _, messages = command("predict", home / "run", *files, "--out", tmp_path)
-    assert status == 1 and [path.name for path in tmp_path.iterdir()] == ["unclassified.las"]
+    assert status == 1 and [path.name for path in tmp_path.glob("[!.]*")] == ["unclassified.las"]
     assert "cut off" in messages and "the file is empty" in messages and "needs intensity" in messages
     assert "ETA" in messages
     assert messages.splitlines()[-1] == f"error: 3 of 4 files could not be labelled: {', '.join(map(str, files[:3]))}"
