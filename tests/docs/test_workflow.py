@@ -98,12 +98,13 @@ def check_evaluate(output, run, **_):
 
 def check_predict(output, run, data, out, keep_codes, **_):
     (source,), kept = map(Path, data), [int(code) for code in re.findall(r"\d+", keep_codes or "")]
-    written = {codes[0] for codes in pb_jax.load(run).classes.codes}
+    classes = pb_jax.load(run).classes
+    written, replaced = set(classes.written_codes), {0, 1, 12}.union(*classes.codes) - set(kept)
     for path in list(source.rglob("*.laz")) or [source]:
         before, after = read_cloud(path), read_cloud(Path(out) / path.relative_to(source))
         np.testing.assert_array_equal(before.xyz, after.xyz)
-        keep = np.isin(before.fields["label"], kept)
-        assert keep.any() == bool(kept) and set(after.fields["label"][~keep]) <= written
+        keep = ~np.isin(before.fields["label"], list(replaced))
+        assert set(after.fields["label"][~keep]) <= written
         np.testing.assert_array_equal(before.fields["label"][keep], after.fields["label"][keep])
 
 
@@ -185,7 +186,7 @@ def test_the_foreign_encoder_has_the_right_gradients(code, quick_compile):
 def test_labelling_a_survey(code, folder):
     (written,) = execute(code, pb_jax=pb_jax, run=pb_jax.load("runs/mine"))["shown"]
     assert len(written) == 2
-    check_predict("", "runs/mine", ["survey"], "labelled", "7,18")
+    check_predict("", "runs/mine", ["survey"], "labelled", None)
 
 
 @snippet("pictures.md", "pb_jax.view(")
