@@ -14,6 +14,7 @@ import pytest
 import pb_jax
 from pb_jax import PointCloud, read_cloud
 from pb_jax.cli import main
+from pb_jax.scenes.store import Prepared
 from pb_jax.training import loop
 from pb_jax.training.losses import Losses
 from tests.docs import manual
@@ -209,6 +210,20 @@ def test_reading_stored_batches(code, folder):
     pb_jax.prepare("DATA", "DIR", batches=2, overrides=TINY)
     table, capacity = execute(code)["table"], np.load("DIR/batches/level0_mask.npy").shape[2]
     assert table.shape == (2, 1, capacity, TINY["batch.neighbors"][0]) and table.max() == capacity
+
+
+@snippet("datasets.md", "Source(")
+def test_bringing_a_data_set(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed, site in enumerate(["north", "south"]):
+        cloud, path = village(seed, POINTS, SIDE), Path("scans", site, "a.bin")
+        path.parent.mkdir(parents=True)
+        np.column_stack([cloud.xyz, cloud.fields["intensity"]]).astype("<f4").tofile(path)
+        cloud.fields["label"].tofile(path.with_suffix(".label"))
+    execute(code)
+    prepared = Prepared.open(Path("prepared"))
+    assert [(one.name, one.group) for one in prepared.scenes] == [("north/a", "north"), ("south/a", "south")]
+    assert prepared.settings.data.holdout == ("north",) and pb_jax.inspect("prepared")["points"] == 2 * POINTS
 
 
 @snippet("formats.md", "read_cloud(")

@@ -1,3 +1,4 @@
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from pb_jax.errors import InputError
-from pb_jax.io import read_cloud
+from pb_jax.io import cloud, file_source, read_cloud
 
 XYZ = np.random.default_rng(0).random((20, 3)) * 100
 LABELS = np.arange(20)
@@ -86,3 +87,23 @@ def test_the_class_never_replaces_other_data_of_its_name(tmp_path, predict, arra
     assert not target.exists()
     fields = predict(path, target, field="guess")
     assert_array_equal(np.load(target)["guess"], fields["label"])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("save", [np.save, np.savez_compressed])
+def test_memory_follows_the_chunk_and_not_the_file(tmp_path, monkeypatch, order, save):
+    monkeypatch.setattr(cloud, "CHUNK_POINTS", 10_000)
+    monkeypatch.setattr(zipfile.ZipExtFile, "MAX_SEEK_READ", 1 << 16)  # 16 MiB, which is more than this file
+    table = np.ones((500_000, 3), order=order)
+    save(path := tmp_path / ("in.npy" if save is np.save else "in.npz"), table)
+    source = file_source(path)
+    tracemalloc.start()
+    total, (_, peak) = sum(chunk.xyz.sum() for chunk in source.chunks()), tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert total == table.size and peak < table.nbytes / 4
+
+
+def test_an_archive_of_one_array_for_each_axis_with_gaps_in_a_field(tmp_path):
+    ndvi = np.where(LABELS % 2, np.nan, 0.5)
+    np.savez(path := tmp_path / "in.npz", NDVI=ndvi, Z=XYZ[:, 2], X=XYZ[:, 0], Y=XYZ[:, 1], pose=np.eye(4))
+    np.testing.assert_equal([read_cloud(path).xyz, dict(read_cloud(path).fields)], [XYZ, {"ndvi": ndvi}])

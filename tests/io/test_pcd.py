@@ -61,3 +61,24 @@ def test_a_bad_header(tmp_path, refused, encoding, changes, cause):
     for old, new in changes.items():
         path.write_bytes(path.read_bytes().replace(old, new, 1))
     refused(path, cause)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_missed_rays_and_gaps_are_copied_point_for_point(tmp_path, predict, make_file, small_chunks, encoding):
+    x, gappy = np.tile(np.float32([1, 0, np.nan, 0, 2]), 8), np.tile(np.float32([np.nan, 3, 4, 5, 6]), 8)
+    path, real = make_file(f"{encoding}.pcd", {"x": x, "y": x, "z": x, "intensity": gappy}), ~np.isnan(x)
+    cloud = read_cloud(path)
+    assert_array_equal(cloud.xyz.T, [x[real]] * 3)
+    assert_array_equal(cloud.fields["intensity"], gappy[real])
+    fields = predict(path, target := tmp_path / "out.pcd")
+    after = pypcd4.PointCloud.from_path(target).pc_data
+    assert_array_equal([after["z"], after["intensity"]], [x, gappy])
+    assert_array_equal(after["label"][real], fields["label"])
+
+
+def test_a_copy_keeps_comments_and_padding(tmp_path, predict):
+    header = "# Höhe\nFIELDS x y z _\nSIZE 4 4 4 1\nTYPE F F F U\nCOUNT 1 1 1 4\nWIDTH 1\nPOINTS 1\nDATA binary\n"
+    (path := tmp_path / "in.pcd").write_bytes(b"\xef\xbb\xbf" + header.encode() + np.float32([1, 2, 3, 0]).tobytes())
+    predict(path, target := tmp_path / "out.pcd", codes=[6], extras=[])
+    assert target.read_bytes().startswith("# Höhe\nVERSION 0.7\nFIELDS x y z _ label\nSIZE 4 4 4 1 4\n".encode())
+    assert (read_cloud(target).xyz.tolist(), dict(read_cloud(target).fields)) == ([[1, 2, 3]], {"label": [6]})

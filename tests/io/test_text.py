@@ -88,6 +88,18 @@ def test_a_stray_value_after_a_complete_row_is_passed_over(text):
     assert read_cloud(text("x,y,z\n1.5,2.5,3.5,27\n1,2,3\n4,5,6\n")).xyz[0].tolist() == [1.5, 2.5, 3.5]
 
 
+def test_a_field_whose_gap_outlasts_the_first_lines_is_still_read(text):
+    cloud = read_cloud(text("x,y,z,Intensity,note\n" + "1,2,3,,\n" * 1200 + "4,5,6,70,oak\n"))
+    np.testing.assert_equal(dict(cloud.fields), {"intensity": [np.nan] * 1200 + [70]})
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".laz"])
+def test_a_column_named_in_latin_1_can_go_into_another_format(text, predict, suffix):
+    path = text("x;y;z;Gr\udcfcn\n1,5;2;3;0,25\n")
+    predict(path, target := path.with_suffix(suffix))
+    assert read_cloud(target).fields["gr\ufffdn"].tolist() == [0.25]
+
+
 def test_units_in_the_header_are_converted(text):
     path = text("X (usft),Y (usft),Z [mm]\n3937,0,1000\n")
     assert_allclose(read_cloud(path).xyz, [[1200, 0, 1]])

@@ -10,9 +10,9 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.io import units
-from pb_jax.io.cloud import LABEL
+from pb_jax.io.cloud import COLOUR, LABEL
 from pb_jax.io.encoding import decode, encode
-from pb_jax.io.fields import AXES
+from pb_jax.io.fields import AXES, NORMAL
 from pb_jax.io.formats import columns as naming
 from pb_jax.io.formats.columns import SAMPLE_ROWS, NotACloud, ask_for_columns
 from pb_jax.io.formats.records import check_room, open_text, shown
@@ -27,6 +27,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|DIV/0!|[A-Z]+[!?])")
 _TILE_NAME = re.compile(r"\.(la[sz]|ply|pcd|e57)\b", re.IGNORECASE)
 _WITH_UNIT = re.compile(r"(.+?)(?:\s*[\[(](.*)[])]|[ _](m|cm|mm|ft|usft))", re.IGNORECASE)
 _SYNONYMS = {"x": "x easting east e", "y": "y northing north n", "z": "z elevation elev height altitude alt h"}
+_MEASURED = {"intensity", "return_number", "number_of_returns", "gps_time", *COLOUR, *NORMAL}
 _ANGLES = {"lat", "latitude", "lon", "long", "longitude"}
 _UNITS = {"": 1.0, "cm": 0.01, "mm": 0.001} | dict.fromkeys(["m", "meter", "meters", "metre", "metres"], 1.0)
 _UNITS |= dict.fromkeys(["ft", "foot", "feet"], units.FOOT) | dict.fromkeys(["usft", "ftus"], units.US_FOOT)
@@ -106,6 +107,9 @@ def read_layout(stream: BinaryIO, given: Sequence[str] | None) -> TextLayout:
             raise ask_for_columns(name, f"the unit {unknown[0]!r} is unknown; if it means metres", width)
         shared = stated[0] or stated[1]  # as in LAS, heights without a unit take the map's
         scale = np.array([_UNITS.get(unit or shared, 1.0) for unit in stated])
+    # A column that is empty so far may fill with numbers or with words. Only a well-known name tells which.
+    empty = [at for at in range(width) if all(row[at].lower() in MISSING for row in rows)]
+    numeric += [at for field, at in columns.items() if field in _MEASURED and at in empty]
     columns = {field: at for field, at in columns.items() if at in numeric or field in (*AXES, LABEL)}
     count = _count(preamble, header, separator)
     check_room(stream, count or 0, len(AXES))
