@@ -121,7 +121,7 @@ def _chunks(fields: _Fields) -> Iterator[tuple[slice, dict[str, np.ndarray], lis
     """Yield each chunk's rows, its fields by name, and all columns of the first array."""
     parts = list(spans(_count(fields), sum(array.width * array.dtype.itemsize for array in fields)))
     for rows, *tables in zip(parts, *(array.columns(parts) for array in fields), strict=True):
-        named = {}
+        named: dict[str, np.ndarray] = {}
         for table, indices in zip(tables, fields.values(), strict=True):
             named |= {name: table[at] for name, at in indices.items()}
         yield rows, split_vectors(named), tables[0]
