@@ -9,19 +9,19 @@ import numpy as np
 
 from pb_jax.api.inputs import Classes, Columns, Item, PathLike, one_cloud
 from pb_jax.api.settling import requested_settings
-from pb_jax.config import given
 from pb_jax.errors import InputError
 from pb_jax.io import COLOUR, LABEL, PointCloud, ReadOptions, Source
 from pb_jax.io.cloud import spans
 from pb_jax.io.fields import canonical
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.status import say
-from pb_jax.viz.cloud import roles
-from pb_jax.viz.cloud.layers import Drawing
+from pb_jax.viz.cloud.drawing import Drawing
+from pb_jax.viz.cloud.fields import SHOWN_FIELDS, holds_prediction, layers_of
 from pb_jax.viz.cloud.page import page_html
 from pb_jax.viz.cloud.panels import panels_png
 from pb_jax.viz.cloud.sample import Sample, matching_labels, take_sample
-from pb_jax.viz.picture import Picture, format_for, save
+from pb_jax.viz.logged_warnings import logged_warnings
+from pb_jax.viz.picture import Picture, output_format, save
 
 if TYPE_CHECKING:
     from pb_jax.runs import Run
@@ -45,44 +45,63 @@ def view(
     cutaway: bool = False,
     title: str | None = None,
 ) -> Picture:
-    """Draws one cloud, and writes it to `out` (.html or .png) if that is given. A notebook shows the result.
+    """Draw a cloud with its classes, its errors and the model's other outputs.
 
-    `run` labels the cloud and names the classes; with `field`, which holds an earlier prediction, it only names them.
-    `truth` has the same points with their true classes. `layers` picks some, as in "truth,prediction". `cutaway`
-    removes a room's ceiling.
+    Args:
+        cloud: A file, a `PointCloud` or an array of points.
+        out: The .html page or .png picture to write. It replaces only what `view` or `report` wrote.
+        run: A run that labels the cloud and names the classes. With `field`, it only names them.
+        truth: A cloud of the same points in the same order, with their true classes.
+        field: The field of `cloud` that holds an earlier prediction.
+        classes: Names for the class codes, as in `train`, if there is no run.
+        columns: The names of the columns of a text file without a header.
+        up: The axis of the files that points up, if it is not z.
+        units: The unit of the files' coordinates, if they do not state it and it is not the metre.
+        layers: The only layers to draw, as in "truth,prediction". A layer is one way to colour the points.
+        max_points: A larger cloud is drawn from a random sample of this size.
+        cutaway: Whether to remove a room's ceiling.
+        title: The heading, by default the file's name.
+
+    Returns:
+        The picture, as a page if there is no `out`. A notebook shows it.
+
+    Example:
+        >>> pb_jax.view("tile.laz", "tile.html", run="runs/mine")
     """
     if max_points < 1:
         raise InputError(f"max_points must be at least 1, not {max_points}")
     if run is not None and classes:
         raise InputError("a run has classes of its own; give either a run or classes")
-    reading = ReadOptions(columns, up, units)
-    source, true = one_cloud(cloud, reading), None if truth is None else one_cloud(truth, reading)
-    target = None if out is None else Path(out)
-    kind = format_for(target, [*source.files, *(true.files if true else ())])
-    table = ClassTable.parse(given(requested_settings(None, classes, None).data.classes)) if classes else None
-    field = None if field is None else _field_of(source, field)
+    kind = output_format(out, ("html", "png"))
+    table = ClassTable.parse(requested_settings(None, classes, None).data.classes or ()) if classes else None
 
-    sample = take_sample(source, max_points, [*roles.SHOWN_FIELDS, field or LABEL])
-    true_codes = matching_labels(sample, true) if true else None
-    if run is not None:
-        from pb_jax.api.loading import load  # here, since it imports JAX
+    with logged_warnings() as logged:
+        reading = ReadOptions(columns, up, units)
+        source, true = one_cloud(cloud, reading), None if truth is None else one_cloud(truth, reading)
+        field = None if field is None else _field_of(source, field)
+        sample = take_sample(source, max_points, [*SHOWN_FIELDS, field or LABEL])
+        true_codes = matching_labels(sample, true) if true else None
+        if run is not None:
+            from pb_jax.api.loading import load  # here, since it imports JAX
 
-        run = load(run)
-        table = run.classes
-        if field is None:
-            sample, field = _labelled_by(run, source, sample), _PREDICTED
-    if field is None and truth is None and roles.holds_prediction(sample.cloud.fields):
-        say(f"Taking the class field of {source.name} as the prediction; if that is elsewhere, name it with --field")
+            run = load(run)
+            table = run.classes
+            if field is None:
+                sample, field = _labelled_by(run, source, sample), _PREDICTED
+        if field is None and truth is None and holds_prediction(sample.cloud.fields):
+            say(f"Taking the class field of {source.name} as the prediction; name any other with --field")
+        found, levels = layers_of(sample, table, field, true_codes)
 
-    found, levels = roles.layers_of(sample, table, field, true_codes)
-    drawing = Drawing(Path(source.name).name, sample.cloud.xyz, sample.total, found, levels, cutaway)
+    name = Path(source.name).name
+    warnings = [warning.replace(source.name, name) for warning in logged]  # a page is passed on, without our folders
+    drawing = Drawing(name, sample.cloud.xyz, sample.total, found, levels, cutaway, warnings)
     if layers:
-        drawing = drawing.only(layers.split(",") if isinstance(layers, str) else layers)
-    drawing = replace(drawing, title=title or drawing.title)
+        drawing = drawing.with_layers(layers.split(",") if isinstance(layers, str) else layers)
+    drawing = replace(drawing, title=title or name)
     picture = Picture(page_html(drawing) if kind == "html" else panels_png(drawing), kind)
-    if target:
-        save(picture, target)
-        say(f"Wrote {target}. {drawing.caption}")
+    if out is not None:
+        save(picture, out)
+        say(f"Wrote {out}. {drawing.caption}")
     return picture
 
 
@@ -106,5 +125,5 @@ def _labelled_by(run: "Run", source: Source, sample: Sample) -> Sample:
     outputs = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     outputs[_PREDICTED] = outputs.pop(LABEL)
     own = sample.cloud.fields
-    kept = COLOUR if roles.holds_prediction(own) else (*COLOUR, LABEL)  # an earlier prediction is no truth
+    kept = COLOUR if holds_prediction(own) else (*COLOUR, LABEL)  # an earlier prediction is no truth
     return replace(sample, cloud=PointCloud(sample.cloud.xyz, {n: own[n] for n in kept if n in own} | outputs))

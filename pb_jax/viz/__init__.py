@@ -1,1 +1,1 @@
-"""Pictures of clouds and predictions."""
+"""Pictures of clouds (`cloud`) and of training runs (`report`), and what both share."""

@@ -22,26 +22,28 @@ _STYLE = {
 
 @contextmanager
 def plain_style() -> Iterator[None]:
-    """Figures are made and rendered inside this, whatever style the user's notebook has set."""
+    """Apply our Matplotlib style inside the block, whatever style the user's notebook has set."""
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # drawn as a box
         yield
 
 
 def short(text: str, length: int = 24) -> str:
-    """A user's text on one line, cut in the middle since paths differ at their ends."""
+    """Return a user's text on one line of at most `length` letters, cut in the middle: paths differ at their ends."""
     text = "".join(letter if letter.isprintable() else "?" for letter in text)
     return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
 
 
 def add_legend(parent: Any, handles: Sequence[Artist], names: Sequence[str], **options: Any) -> None:
-    """To axes or a figure. Names are set afterwards: Matplotlib before 3.10 drops those that start with `_`."""
+    """Add a legend to axes or a figure."""
+    # Names are set afterwards, since Matplotlib before 3.10 drops those that start with `_`.
     legend = parent.legend(handles, ["entry"] * len(handles), **options)
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)
 
 
-def png_bytes(figure: Figure) -> bytes:
+def png_bytes(figure: Figure, dpi: int) -> bytes:
+    """Return the figure as a PNG that names pb-jax as its maker, by which `picture.save` knows it."""
     stream = io.BytesIO()
-    figure.savefig(stream, format="png", pil_kwargs={"compress_level": 3})
+    figure.savefig(stream, format="png", dpi=dpi, metadata={"Software": "pb-jax"}, pil_kwargs={"compress_level": 3})
     return stream.getvalue()

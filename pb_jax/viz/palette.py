@@ -6,7 +6,7 @@ import numpy as np
 
 IGNORED = (0.82, 0.82, 0.82)  # points without a class
 
-# Okabe and Ito's colours, without their black. The order suits LAS: ground is ochre, trees green, buildings blue.
+# Okabe and Ito's colours, without their black. Their order is fixed, so that old and new pictures can be compared.
 _FIRST = ("56B4E9", "CC79A7", "E69F00", "F0E442", "D55E00", "009E73", "0072B2")
 _OWN_COLOURS = 20
 # Linear RGB as seen with normal vision, protanopia, deuteranopia and tritanopia (Machado et al., 2009).
@@ -23,7 +23,7 @@ _XYZ = np.array([[0.434, 0.376, 0.190], [0.213, 0.715, 0.072], [0.018, 0.109, 0.
 
 
 def class_colours(codes: Sequence[int]) -> np.ndarray:
-    """The sRGB colour [len(codes), 3] in 0..1 of each of the distinct class codes.
+    """Return the sRGB colour [len(codes), 3] in 0..1 of each of the distinct class codes.
 
     A colour follows the code and not the class's number, since a labelled file knows only codes. Codes below 20
     always have the same one. A higher code has that of its remainder by 20, or the next that is free.
@@ -39,7 +39,7 @@ def class_colours(codes: Sequence[int]) -> np.ndarray:
 
 
 def distinct_colours(count: int) -> np.ndarray:
-    """sRGB colours [count, 3] in 0..1.
+    """Return `count` sRGB colours [count, 3] in 0..1 that are easy to tell apart.
 
     After the first seven, each is the colour farthest from all before it, for the kind of vision that
     tells it apart worst. The gaps shrink as the count grows.
@@ -60,13 +60,13 @@ def distinct_colours(count: int) -> np.ndarray:
 
 
 def appearance(colours: np.ndarray) -> np.ndarray:
-    """CIELAB values [4, N, 3] of sRGB colours [N, 3], for normal vision and each dichromacy."""
+    """Return the CIELAB values [4, N, 3] of sRGB colours [N, 3], for normal vision and each dichromacy."""
     linear = (colours**2.2 @ _VISION.transpose(0, 2, 1)).clip(0, 1)
     x, y, z = np.moveaxis(np.cbrt(np.maximum(linear @ _XYZ.T, 0.008)), -1, 0)
     return np.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)], axis=-1)
 
 
 def run_colours(count: int) -> np.ndarray:
-    """sRGB colours [count, 3] for the runs of a report. The first are none of the common classes' colours."""
+    """Return sRGB colours [count, 3] for the runs of a report. The first are none of the common classes' colours."""
     first = np.array([(0.2, 0.13, 0.53), (0.84, 0.37, 0.0), (0.6, 0.6, 0.6), (0.53, 0.8, 0.93), (0.93, 0.87, 0.4)])
     return np.vstack([first, distinct_colours(count + len(_FIRST))[len(_FIRST) :]])[:count]

@@ -11,9 +11,11 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(template: str, **values: object) -> bytes:
+    """Return the file `template` of templates/, filled with `values`, in UTF-8."""
     # A file name need not be valid Unicode.
     return _TEMPLATES.get_template(template).render(values).encode(errors="replace")
 
 
 def base64_text(content: bytes | np.ndarray) -> str:
+    """Return bytes, or an array's bytes, as Base64 text to embed in a page."""
     return base64.b64encode(content if isinstance(content, bytes) else content.tobytes()).decode()

@@ -1,10 +1,11 @@
+import json
 import os
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 from pb_jax.io import PointCloud
@@ -30,15 +31,34 @@ def stored():
 
 
 @pytest.fixture
+def make_run(stored, tmp_path):
+    """Makes a finished run without weights, from the stored one's manifest with other settings and another log."""
+
+    def make(name, seed=0, miou=50.0, settings=None, log=None, **manifest):
+        content = json.loads((stored / "run" / "run.json").read_text()) | manifest
+        for key, value in ({"train.seed": seed} | (settings or {})).items():
+            section, key = key.split(".")
+            content["settings"][section][key] = value
+        (folder := tmp_path / name).mkdir(parents=True)
+        (folder / "run.json").write_text(json.dumps(content))
+        log = log or [{"step": 120, "val_miou": miou}]
+        (folder / "metrics.jsonl").write_text("".join(json.dumps(record) + "\n" for record in log))
+        return folder
+
+    return make
+
+
+@pytest.fixture
 def texts(monkeypatch):
-    """Collects the text of each figure saved."""
-    found, save = [], Figure.savefig
+    """Collects each different text that a figure draws."""
+    found, draw = [], Text.draw
 
-    def spy(figure, *args, **kwargs):
-        save(figure, *args, **kwargs)
-        found.extend(text.get_text() for text in figure.findobj(Text))
+    def spy(text, renderer):
+        draw(text, renderer)
+        if text.get_text() not in found:
+            found.append(text.get_text())
 
-    monkeypatch.setattr(Figure, "savefig", spy)
+    monkeypatch.setattr(Text, "draw", spy)
     return found
 
 
@@ -52,10 +72,10 @@ def browser():
         yield driver.chromium.launch(executable_path=os.path.realpath(chromium), args=flags)
 
 
-@pytest.fixture
-def tab(browser):
-    """An offline tab. Any console error, exception, dialog or request beyond the page fails the test."""
-    context, faults = browser.new_context(offline=True, has_touch=True, viewport={"width": 700, "height": 480}), []
+@contextmanager
+def offline_tab(browser, **options):
+    """Yields a tab, and the list of its console errors, exceptions, dialogs and requests beyond the page."""
+    context, faults = browser.new_context(offline=True, **options), []
     page = context.new_page()
     page.on("console", lambda message: message.type == "error" and faults.append(message.text))
     page.on("pageerror", lambda error: faults.append(error))
@@ -64,6 +84,28 @@ def tab(browser):
         "request",
         lambda request: request.url == page.url or request.is_navigation_request() or faults.append(request.url),
     )
-    yield page
+    yield page, faults
     context.close()
+
+
+@pytest.fixture(scope="module")
+def tabs(browser):
+    desk = {"viewport": {"width": 700, "height": 480}}
+    phone = {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True, "device_scale_factor": 2}
+    with offline_tab(browser, **desk) as first, offline_tab(browser, **phone) as second:
+        yield {"desk": first, "phone": second}
+
+
+@pytest.fixture
+def show(tabs, tmp_path):
+    """Opens a page in a tab that all tests share. Any fault in the tab fails the test."""
+
+    def show(content, device="desk"):
+        (path := tmp_path / "page.html").write_bytes(content)
+        page, _ = tabs[device]
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    faults = [own.pop() for _, own in tabs.values() for _ in range(len(own))]
     assert faults == []

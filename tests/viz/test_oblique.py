@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pb_jax.datasets.synthetic import CLASSES, make_room
-from pb_jax.viz.cloud.oblique import look
+from pb_jax.viz.cloud.oblique import rasterize
 
 SHAPE = (120, 150)
 
@@ -12,7 +12,7 @@ def test_a_cutaway_shows_what_the_ceiling_and_near_walls_hide(offset):
     room = make_room(0, 0.08)
 
     def seen(cutaway):
-        point = look(room.xyz + np.array(offset), SHAPE, cutaway).point
+        point = rasterize(room.xyz + np.array(offset), SHAPE, cutaway).point
         counts = np.bincount(room.fields["label"][point[point >= 0]], minlength=len(CLASSES))
         return {name for name, (code,) in CLASSES.items() if counts[code] > 10}
 
@@ -23,11 +23,12 @@ def test_a_cutaway_shows_what_the_ceiling_and_near_walls_hide(offset):
 @pytest.mark.parametrize("xyz", [np.zeros((1, 3)), np.ones((20, 3)), np.eye(3) * (1, 1, 0), np.eye(3)])
 @pytest.mark.parametrize("cutaway", [False, True])
 def test_degenerate_clouds_are_drawn(xyz, cutaway):
-    picture = look(xyz, SHAPE, cutaway).paint(np.zeros_like(xyz))
+    picture = rasterize(xyz, SHAPE, cutaway).paint(np.zeros_like(xyz))
     assert np.unique(picture).tolist() == [0, 1]
 
 
 def test_a_far_stray_point_does_not_shrink_the_picture():
     xyz = np.random.default_rng(0).random((2000, 3))
-    alone, strayed = (look(points, SHAPE, False).point >= 0 for points in (xyz, np.vstack([xyz, (0, 0, 900)])))
+    alone, strayed = (rasterize(points, SHAPE, False).point >= 0 for points in (xyz, np.vstack([xyz, (0, 0, 900)])))
+    assert alone.mean() > 0.2
     assert (alone == strayed).mean() > 0.97

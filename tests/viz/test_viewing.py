@@ -22,6 +22,10 @@ def layers(picture):
     return {layer["title"]: layer for layer in json.loads(text)["layers"]}
 
 
+def counts(layer):
+    return np.bincount(list(base64.b64decode(layer["values"])), minlength=len(layer["names"])).tolist()
+
+
 def only(cloud, *names, **renamed):
     return PointCloud(cloud.xyz, {new: cloud.fields[old] for new, old in ({n: n for n in names} | renamed).items()})
 
@@ -45,8 +49,8 @@ def test_errors_follow_merged_and_ignored_codes(labelled, capsys):
     codes = labelled.fields["label"].copy()
     codes[:100], codes[-100:] = 3, 9
     options = {"cloud": only(labelled, label="guess"), "truth": PointCloud(labelled.xyz, {"label": codes})}
-    assert layers(pb_jax.view(**options, classes={"low": (2, 3), "high": 6}))["Errors"]["counts"] == [1340, 160, 100]
-    assert layers(pb_jax.view(**options))["Errors"]["counts"] == [1240, 360, 0]
+    assert counts(layers(pb_jax.view(**options, classes={"low": (2, 3), "high": 6}))["Errors"]) == [1340, 160, 100]
+    assert counts(layers(pb_jax.view(**options))["Errors"]) == [1240, 360, 0]
     assert capsys.readouterr().err.count("the true codes 3, 9 are never predicted") == 1
 
 
@@ -68,7 +72,7 @@ def test_bad_input_is_named_and_nothing_is_written(labelled, tmp_path):
     (tmp_path / "folder.png").mkdir()
     cases = {
         r"out\.jpg: .*\.html or \.png": {"out": tmp_path / "out.jpg"},
-        r"link\.html: is one of the inputs": {"out": tmp_path / "link.html"},
+        r"link\.html: already exists": {"out": tmp_path / "link.html"},
         r"folder\.png: this is a folder": {"out": tmp_path / "folder.png"},
         r"out\.html: cannot be written": {"out": path / "out.html"},
         r"tile\.ply: has no field 'gues'; .*guess": {"field": "gues"},

@@ -11,22 +11,20 @@ _MAX_RADIUS = 9  # pixels, of the disc drawn for a point
 
 
 @dataclass(frozen=True)
-class View:
+class Raster:
+    """Which point each pixel of a picture shows."""
+
     point: np.ndarray  # [H, W] index of the point shown, or -1
     shade: np.ndarray  # [H, W] brightness in 0..1, lower behind an edge
+    drawn: np.ndarray  # [M] indices of the points that were not cut away, hidden behind others or not
 
     def paint(self, colours: np.ndarray) -> np.ndarray:
-        """The picture [H, W, 3] of per-point colours [N, 3] in 0..1, on white."""
+        """Return the picture [H, W, 3] of per-point colours [N, 3] in 0..1, on white."""
         return np.where(self.point[..., None] < 0, 1.0, colours[self.point] * self.shade[..., None])
-
-    def trimmed(self) -> "View":
-        """Without the empty rows above and below the cloud."""
-        first, last = np.flatnonzero((self.point >= 0).any(axis=1))[[0, -1]]
-        return View(self.point[first : last + 1], self.shade[first : last + 1])
 
 
 def project(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """How far right, down and deep [N] the viewer sees points or vectors [N, 3]."""
+    """Return how far right, down and deep [N] the viewer sees points or vectors [N, 3]."""
     right, away = _on_floor(xyz)
     down = -away * np.sin(ELEVATION) - xyz[:, 2] * np.cos(ELEVATION)
     return right, down, away * np.cos(ELEVATION) - xyz[:, 2] * np.sin(ELEVATION)
@@ -37,16 +35,16 @@ def _on_floor(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x * np.cos(AZIMUTH) - y * np.sin(AZIMUTH), x * np.sin(AZIMUTH) + y * np.cos(AZIMUTH)
 
 
-def framed(xyz: np.ndarray) -> np.ndarray:
-    """Which of the points [N, 3] to fit a picture to: all but far strays, which would shrink the rest to a dot."""
+def without_strays(xyz: np.ndarray) -> np.ndarray:
+    """Return a mask [N] of all points [N, 3] but far strays, which would shrink the rest to a dot."""
     low, high = np.quantile(xyz, (0.005, 0.995), axis=0)
     margin = (high - low).max() / 2
     return ((xyz >= low - margin) & (xyz <= high + margin)).all(axis=1)
 
 
-def look(xyz: np.ndarray, shape: tuple[int, int], cutaway: bool) -> View:
-    """Fits points [N, 3] (metres, z up) into `shape` = (rows, columns), by parallel projection."""
-    shown, spacing = np.flatnonzero(framed(xyz)), point_spacing(xyz)
+def rasterize(xyz: np.ndarray, shape: tuple[int, int], cutaway: bool) -> Raster:
+    """Project points [N, 3] (metres, z up) into `shape` = (rows, columns), less the rows that stay empty."""
+    shown, spacing = np.flatnonzero(without_strays(xyz)), point_spacing(xyz)
     xyz = xyz - xyz[shown].min(axis=0)
     if cutaway:
         shown = shown[_interior(*_on_floor(xyz[shown]), xyz[shown, 2], spacing)]
@@ -68,11 +66,13 @@ def look(xyz: np.ndarray, shape: tuple[int, int], cutaway: bool) -> View:
     for offset in offsets[np.hypot(*offsets.T) <= radius]:
         np.minimum(rank, np.roll(centres, offset, axis=(0, 1)), out=rank)
     point = np.append(shown, -1)[rank]
-    return View(point, _shade(np.where(point < 0, np.inf, depth[point] * scale), int(radius) + 1))
+    shade = _shade(np.where(point < 0, np.inf, depth[point] * scale), int(radius) + 1)
+    first, last = np.flatnonzero((point >= 0).any(axis=1))[[0, -1]]
+    return Raster(point[first : last + 1], shade[first : last + 1], shown)
 
 
 def point_spacing(xyz: np.ndarray) -> float:
-    """The side in metres of the patch of surface that a typical point stands for."""
+    """Return the side in metres of the patch of surface that a typical point stands for."""
     k = min(9, len(xyz))
     tree = KDTree(xyz, balanced_tree=False, compact_nodes=False)
     reach, _ = tree.query(xyz[:: len(xyz) // 1000 + 1], [k])
@@ -80,7 +80,7 @@ def point_spacing(xyz: np.ndarray) -> float:
 
 
 def _interior(right: np.ndarray, away: np.ndarray, height: np.ndarray, spacing: float) -> np.ndarray:
-    """Indices of the points left without the ceiling and the walls that face away from the viewer."""
+    """Return the indices of the points left without the ceiling and the walls that face away from the viewer."""
     floor, ceiling = np.quantile(height, (0.01, 0.99))
     level = (height - floor) / max(ceiling - floor, 1e-9)
     # The near wall is the front of each upright slice along the line of sight, whatever the floor plan.
@@ -97,7 +97,7 @@ def _interior(right: np.ndarray, away: np.ndarray, height: np.ndarray, spacing: 
 
 
 def _shade(depth: np.ndarray, reach: int) -> np.ndarray:
-    """Darkens what lies behind its surroundings (eye-dome lighting). `depth` [H, W] is in pixels."""
+    """Darken what lies behind its surroundings (eye-dome lighting). `depth` [H, W] is in pixels."""
     depth = np.minimum(depth, depth[np.isfinite(depth)].max())
     behind = sum(
         np.clip((depth - np.roll(depth, step, axis)) / reach - 1.5, 0, 8) for axis in (0, 1) for step in (-reach, reach)

@@ -5,12 +5,16 @@ from typing import Any
 import numpy as np
 
 from pb_jax.viz.cloud import oblique
-from pb_jax.viz.cloud.layers import Drawing, Layer
+from pb_jax.viz.cloud.drawing import Drawing
+from pb_jax.viz.cloud.layers import Layer
 from pb_jax.viz.templating import base64_text, render
+
+_TOLD_WHEN_PICKED = ("Classes", "Truth", "Prediction", "Confidence")
 
 
 def page_html(drawing: Drawing) -> bytes:
-    body = drawing.xyz[oblique.framed(drawing.xyz)]
+    """Return a page that holds the points, their layers and the viewer."""
+    body = drawing.xyz[oblique.without_strays(drawing.xyz)]
     # Subtracted in float64: float32, which is all that WebGL has, is half a metre coarse at UTM's northings.
     origin = (body.min(axis=0) + body.max(axis=0)) / 2
     floor, ceiling = np.quantile(body[:, 2] - origin[2], (0.01, 0.99))
@@ -23,18 +27,18 @@ def page_html(drawing: Drawing) -> bytes:
         "elevation": oblique.ELEVATION,
         "cut": floor + oblique.CEILING * (ceiling - floor) if drawing.cutaway else None,
         "layers": [_packed(layer) for layer in (*drawing.layers, *drawing.levels)],
+        "leftOut": [_packed(layer) for layer in drawing.left_out if layer.title in _TOLD_WHEN_PICKED],
     }
     return render("view.html", drawing=drawing, cloud=cloud)
 
 
 def _packed(layer: Layer) -> dict[str, Any]:
-    wide = layer.palette is not None and len(layer.palette) > 256
     return {
         "title": layer.title,
-        "values": base64_text(layer.values.astype("<u2" if wide else "u1")),
-        "palette": None if layer.palette is None else np.rint(layer.palette * 255).astype(int).tolist(),
+        "values": base64_text(layer.values.astype("<u2" if len(layer.palette) > 256 else "u1")),
+        "palette": np.rint(layer.palette * 255).astype(int).tolist(),
         "names": list(layer.names),
-        "counts": layer.counts().tolist() if layer.names else [],
+        "byClass": layer.by_class,
         "ends": layer.ends,
         "note": layer.note,
         "arrows": None if layer.arrows is None else base64_text(np.rint(layer.arrows * 127).astype(np.int8)),

@@ -1,130 +1,111 @@
-"""The charts of a report. Each fills the figure that it is given."""
+"""The charts of a report. Each is a figure of its own, narrow enough for a phone."""
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+import itertools
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import FigureBase
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from pb_jax.evaluation.metrics import ratio
 from pb_jax.viz.figures import add_legend, short
 from pb_jax.viz.palette import class_colours, run_colours
-from pb_jax.viz.report import scorecard
-from pb_jax.viz.report.scorecard import Rows, Scorecard
+from pb_jax.viz.report import results
+from pb_jax.viz.report.results import ANGLES, BOUNDARIES, CLASSES, OVERALL, Group, Rows
 
-WIDTH = 11  # inches
+WIDTH = 3.7  # inches
 _CURVES = {"loss": "Training loss", "semantic_loss": "Semantic loss", "val_miou": "Validation mIoU, %"}
 _MARKERS = "osD^vP"
 _NUMBERED_CLASSES = 20  # a larger confusion matrix has no room for numbers
 
 
-class Chart(NamedTuple):
-    title: str
-    height: float  # inches
-    draw: Callable[[FigureBase], None]
+def charts_of(groups: Sequence[Group]) -> dict[str, list[Figure]]:
+    """Return the charts for which some run has numbers, under their headings. Call it inside `plain_style`."""
+    order = results.class_names(groups)
+    bars = {title: _bars(groups, title, rows) for title, rows in results.score_tables(groups).items()}
+    sections = {
+        "Training": [_curves(groups, key) for key in _CURVES if any(group.curves(key) for group in groups)],
+        "Scores": [bars[title] for title in (OVERALL, CLASSES) if title in bars],
+        "Confusion, in % of each true class": [_confusion(group, order) for group in groups if group.confusion().any()],
+        "Boundaries": [bars[title] for title in (BOUNDARIES, ANGLES) if title in bars],
+    }
+    return {heading: charts for heading, charts in sections.items() if charts}
 
 
-def charts_of(cards: Sequence[Scorecard]) -> list[Chart]:
-    """Those for which some run has numbers."""
-    charts = []
-    if keys := [key for key in _CURVES if any(card.curve(key)[0] for card in cards)]:
-        charts.append(Chart("Training", 2.9 + 0.25 * math.ceil(len(cards) / 3), partial(_curves, cards, keys)))
-    if rows := scorecard.class_rows(cards):
-        charts.append(Chart("Scores", _bars_height(rows, cards), partial(_scores, cards)))
-    if scored := [card for card in cards if "confusion" in card.scores]:
-        classes = max(len(card.classes) for card in scored)
-        columns = min(len(scored), 3 if classes <= 6 else 2 if classes <= 13 else 1)
-        height = min(2.2 + 0.35 * classes, WIDTH / columns) * math.ceil(len(scored) / columns)
-        charts.append(Chart("Confusion, in % of each true class", height, partial(_confusions, scored, columns)))
-    if rows := scorecard.boundary_rows(cards):
-        charts.append(Chart("Boundaries", _bars_height(rows, cards), partial(_boundaries, cards)))
-    return charts
+def _new_chart(title: str, width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    figure.suptitle(title, x=0.012, ha="left", weight="bold", size=11)
+    return figure, figure.add_subplot()
 
 
-def _run_lines(cards: Sequence[Scorecard]) -> list[Line2D]:
-    """Runs differ in marker as well as colour."""
-    colours = run_colours(len(cards))
-    return [Line2D([], [], color=colour, marker=_MARKERS[i % len(_MARKERS)]) for i, colour in enumerate(colours)]
+def _comparison(groups: Sequence[Group], title: str, height: float) -> tuple[Figure, Axes, list[dict]]:
+    """Return an empty chart with a legend of the groups, and each group's colour and marker."""
+    figure, axes = _new_chart(title, WIDTH, height + 0.22 * len(groups))
+    pairs = zip(run_colours(len(groups)), itertools.cycle(_MARKERS))
+    styles = [{"color": colour, "marker": marker, "markersize": 4} for colour, marker in pairs]
+    lines = [Line2D([], [], **style) for style in styles]
+    add_legend(figure, lines, [short(group.name, 32) for group in groups], loc="outside lower center")
+    return figure, axes, styles
 
 
-def _run_legend(cards: Sequence[Scorecard], figure: FigureBase) -> None:
-    names = [short(card.name, 36) for card in cards]
-    add_legend(figure, _run_lines(cards), names, loc="outside lower center", ncols=3)
+def _curves(groups: Sequence[Group], key: str) -> Figure:
+    figure, axes, styles = _comparison(groups, _CURVES[key], 2.7)
+    for group, style in zip(groups, styles, strict=True):
+        curves = group.curves(key)
+        if len(curves) > 1:
+            for curve in curves:
+                axes.plot(*curve, color=style["color"], linewidth=0.5, alpha=0.5, marker=".", markevery=[-1])
+            steps, mean, deviation = results.mean_curve(curves)
+            axes.fill_between(steps, mean - deviation, mean + deviation, color=style["color"], alpha=0.2, linewidth=0)
+            axes.plot(steps, mean, markevery=max(1, len(steps) // 5), **style)
+        elif curves:
+            axes.plot(*curves[0], markevery=max(1, curves[0].shape[1] // 5), **style)
+    axes.set(xlabel="step", xlim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 5, 10)))
+    axes.grid()
+    return figure
 
 
-def _curves(cards: Sequence[Scorecard], keys: Sequence[str], figure: FigureBase) -> None:
-    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
-        for card, line in zip(cards, _run_lines(cards), strict=True):
-            steps, values = card.curve(key)
-            spread = max(1, len(steps) // 5)
-            axes.plot(steps, values, color=line.get_color(), marker=line.get_marker(), markersize=4, markevery=spread)
-        axes.set(title=_CURVES[key], xlabel="step", xlim=(0, None))
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=(1, 2, 5, 10)))
-        axes.grid()
-    _run_legend(cards, figure)
+def _bars(groups: Sequence[Group], title: str, rows: Rows) -> Figure:
+    """Draw a bar for each score and group, under the score's name, which so has the chart's whole width."""
+    pitch = len(groups) + 1.4  # in bars, from one score to the next
+    figure, axes, styles = _comparison(groups, title, 0.5 + 0.2 * pitch * len(rows))
+    tops = pitch * np.arange(len(rows))
+    for number, style in enumerate(styles):
+        scores = [row[number] for row in rows.values()]
+        means, deviations = np.nan_to_num(np.array(scores, float)).T
+        bars = axes.barh(tops + number + 1, means, 0.85, xerr=deviations, color=style["color"])
+        axes.bar_label(bars, list(map(str, scores)), padding=3)
+    colours = {
+        name: colour
+        for group in reversed(groups)
+        for name, colour in zip(group.classes.names, class_colours(group.classes.written_codes.tolist()), strict=True)
+    }
+    for top, name in zip(tops, rows, strict=True):
+        if title == CLASSES:
+            axes.plot(2, top, marker="s", markersize=8, color=colours[name], clip_on=False)
+        axes.text(7 if title == CLASSES else 0, top, short(name, 32), va="center")
+    axes.set(xlim=(0, 180 if title == ANGLES else 140), ylim=(pitch * len(rows) - 0.7, -0.7))  # with room for labels
+    axes.set_axis_off()
+    return figure
 
 
-def _bars_height(rows: Rows, cards: Sequence[Scorecard]) -> float:
-    return 0.8 + max(len(rows), 3) * (0.13 + 0.18 * len(cards)) + 0.25 * math.ceil(len(cards) / 3)
-
-
-def _bars(axes: Axes, title: str, rows: Rows, cards: Sequence[Scorecard], most: float = 100) -> None:
-    """A group of bars for each row, with the runs in the legend's order."""
-    thickness = 0.75 / len(cards)
-    for run, colour in enumerate(run_colours(len(cards))):
-        values = [row[run] for row in rows.values()]
-        places = np.arange(len(rows)) + (run - (len(cards) - 1) / 2) * thickness
-        bars = axes.barh(places, [value or 0 for value in values], 0.9 * thickness, color=colour)
-        axes.bar_label(bars, ["–" if value is None else f"{value:.1f}" for value in values], padding=3, size=9)
-    axes.set_yticks(range(len(rows)), [short(name) for name in rows])
-    axes.set(title=title, xlim=(0, 1.1 * most), ylim=(len(rows) - 0.5, -0.5))
-    axes.tick_params(axis="y", length=0)
-    axes.grid(axis="x")
-
-
-def _scores(cards: Sequence[Scorecard], figure: FigureBase) -> None:
-    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-    rows = scorecard.class_rows(cards)
-    _bars(left, "IoU of each class, %", rows, cards)
-    colours: dict[str, np.ndarray] = {}
-    for card in reversed(cards):
-        colours |= dict(zip(card.classes.names, class_colours(card.classes.written_codes.tolist()), strict=True))
-    swatches = {"c": [colours[name] for name in rows], "marker": "s", "s": 90, "clip_on": False}
-    left.scatter([-2.5] * len(rows), range(len(rows)), **swatches)
-    left.tick_params(axis="y", pad=20)
-    _bars(right, "Overall, %", scorecard.overall_rows(cards), cards)
-    right.set_ylim(bottom=max(len(rows), 3) - 0.5)  # so that bars are as thick as on the left
-    _run_legend(cards, figure)
-
-
-def _boundaries(cards: Sequence[Scorecard], figure: FigureBase) -> None:
-    left, right = figure.subplots(1, 2, width_ratios=(2, 1))
-    _bars(left, "Scores, %", scorecard.boundary_rows(cards), cards)
-    if angles := scorecard.angle_rows(cards):
-        _bars(right, "Direction error, degrees", angles, cards, most=90)
-        right.set_ylim(left.get_ylim())
-    else:
-        right.set_axis_off()
-    _run_legend(cards, figure)
-
-
-def _confusions(cards: Sequence[Scorecard], columns: int, figure: FigureBase) -> None:
-    for index, card in enumerate(cards):
-        axes = figure.add_subplot(math.ceil(len(cards) / columns), columns, index + 1)
-        counts = np.array(card.scores["confusion"])  # [true class, predicted class]
-        shares = 100 * ratio(counts, counts.sum(axis=1, keepdims=True))
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
-        names, size = [short(name, 16) for name in card.classes.names], min(10, 400 / len(counts))
-        axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor", size=size)
-        axes.set_yticks(range(len(names)), names, size=size)
-        axes.set(title=short(card.name, 30), xlabel="predicted", ylabel="true")
-        axes.spines[:].set_visible(False)
-        for true, predicted in np.argwhere(shares >= 0.5) if len(names) <= _NUMBERED_CLASSES else ():
-            share = shares[true, predicted]
-            colour = "white" if share > 55 else "black"
-            axes.text(predicted, true, f"{share:.0f}", ha="center", va="center", size=9, color=colour)
+def _confusion(group: Group, order: Sequence[str]) -> Figure:
+    names = [name for name in order if name in group.classes.names]
+    rows = [group.classes.names.index(name) for name in names]
+    counts = group.confusion()[np.ix_(rows, rows)]
+    shares = 100 * ratio(counts, counts.sum(axis=1, keepdims=True))
+    side = float(np.clip(1.7 + 0.3 * len(names), WIDTH, 3 * WIDTH))
+    figure, axes = _new_chart(short(group.name, 30), side, side)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+    labels, size = [short(name, 16) for name in names], min(10, 600 / len(names))
+    axes.set_xticks(range(len(names)), labels, rotation=40, ha="right", rotation_mode="anchor", size=size)
+    axes.set_yticks(range(len(names)), labels, size=size)
+    axes.set(xlabel="predicted", ylabel="true")
+    axes.spines[:].set_visible(False)
+    for true, predicted in np.argwhere(shares >= 0.5) if len(names) <= _NUMBERED_CLASSES else ():
+        share = shares[true, predicted]
+        axes.text(predicted, true, f"{share:.0f}", ha="center", va="center", color="white" if share > 55 else "black")
+    return figure

@@ -46,32 +46,32 @@ class Camera {
     this.pan(dx, dy);
   }
 
-  // Calls visit(point, x, y, depth) for each of the points xyz [3 N] that is on the screen.
-  project(xyz, visit) {
-    const { axes: [right, up, into], scale, canvas: { clientWidth, clientHeight } } = this;
-    const left = clientWidth / 2 - dot(right, this.target) * scale;
-    const top = clientHeight / 2 + dot(up, this.target) * scale;
-    for (let at = 0; at < xyz.length; at += 3) {
-      const x = left + dot(right, xyz, at) * scale;
-      const y = top - dot(up, xyz, at) * scale;
-      if (x >= 0 && y >= 0 && x < clientWidth && y < clientHeight) visit(at / 3, x, y, dot(into, xyz, at));
-    }
+  // Where on the screen the point [x, y, z] lies.
+  project(point) {
+    const { axes: [right, up], scale, canvas: { clientWidth, clientHeight } } = this;
+    const offset = this.target.map((value, i) => point[i] - value);
+    return [clientWidth / 2 + dot(right, offset) * scale, clientHeight / 2 - dot(up, offset) * scale];
   }
 
-  // Follows the mouse and fingers, and calls moved() after each change.
-  listen(moved) {
+  // Follows the mouse and fingers, and calls moved() after each change, and tapped(event) after a click or tap.
+  listen(moved, tapped) {
     const pointers = new Map();
+    let press = null; // the first pointer's, until it moves or another joins it
     const on = (name, handler) => this.canvas.addEventListener(name, handler, { passive: false });
     on("pointerdown", (event) => {
       this.canvas.setPointerCapture(event.pointerId);
       pointers.set(event.pointerId, [event.offsetX, event.offsetY]);
+      press = pointers.size === 1 && event.button === 0 ? event : null;
     });
+    on("pointerup", () => press && tapped(press));
     for (const name of ["pointerup", "pointercancel"]) on(name, (event) => pointers.delete(event.pointerId));
     on("pointermove", (event) => {
       const before = pointers.get(event.pointerId);
       if (!before) return;
       const now = [event.offsetX, event.offsetY];
       const [dx, dy] = [now[0] - before[0], now[1] - before[1]];
+      if (press && Math.hypot(dx, dy) < (event.pointerType === "mouse" ? 3 : 8)) return; // no hand is quite still
+      press = null;
       const other = [...pointers.values()].find((place) => place !== before);
       pointers.set(event.pointerId, now);
       if (other) {

@@ -5,19 +5,19 @@ const POINTS = [
   in vec4 colour; // an alpha of 0 hides the point
   uniform mat3 axes;
   uniform vec3 target, scale;
-  uniform float size, cut;
-  out vec3 tint;
+  uniform float size;
+  uniform bool numbered; // draws each point's number, from 1, in place of its colour
+  flat out vec4 tint;
   void main() {
-    bool hidden = colour.a == 0.0 || position.z > cut;
-    gl_Position = hidden ? vec4(2, 2, 2, 1) : vec4((position - target) * axes * scale, 1);
+    gl_Position = colour.a == 0.0 ? vec4(2, 2, 2, 1) : vec4((position - target) * axes * scale, 1);
     gl_PointSize = size;
-    tint = colour.rgb;
+    tint = numbered ? vec4((ivec4(gl_VertexID + 1) >> ivec4(0, 8, 16, 24)) & 255) / 255.0 : colour;
   }`,
-  `in vec3 tint;
+  `flat in vec4 tint;
   out vec4 result;
   void main() {
     if (length(gl_PointCoord - 0.5) > 0.55) discard;
-    result = vec4(tint, 1);
+    result = tint;
   }`,
 ];
 const SHADING = [
@@ -44,6 +44,7 @@ class Renderer {
     this.count = xyz.length / 3;
     this.radius = xyz.reduce((most, value) => Math.max(most, Math.abs(value)), 1e-3) * Math.sqrt(3);
     [this.points, this.shading] = [POINTS, SHADING].map((sources) => this.link(sources));
+    gl.disable(gl.DITHER); // which could change a point's number
     this.frame = gl.createFramebuffer();
     this.textures = [gl.createTexture(), gl.createTexture()];
     this.attribute("position", 3, gl.FLOAT);
@@ -96,35 +97,57 @@ class Renderer {
     });
   }
 
-  // `size` is a disc's diameter in CSS pixels, `cut` the greatest height drawn, and `pale` the share of white mixed in.
-  draw(camera, size, cut, pale) {
+  uniform(name) {
+    return this.gl.getUniformLocation(this.gl.getParameter(this.gl.CURRENT_PROGRAM), name);
+  }
+
+  // Draws discs of `size` CSS pixels into the textures, and returns how many pixels their depths span.
+  drawPoints(camera, size, numbered) {
     const { gl } = this;
-    const [width, height] = [gl.canvas.clientWidth, gl.canvas.clientHeight].map((n) => Math.round(n * devicePixelRatio));
-    if (!width || !height) return; // in a notebook's collapsed cell
+    // A notebook's collapsed cell has no size.
+    const [width, height] = [gl.canvas.clientWidth, gl.canvas.clientHeight].map((n) => Math.round(n * devicePixelRatio) || 1);
     const scale = camera.scale * devicePixelRatio;
     const range = 1.01 * (this.radius + Math.hypot(...camera.target)); // no point is farther from the target
-    const at = (name) => gl.getUniformLocation(gl.getParameter(gl.CURRENT_PROGRAM), name);
-
     gl.bindFramebuffer(gl.FRAMEBUFFER, this.frame);
     this.resize(width, height);
     gl.useProgram(this.points);
     gl.enable(gl.DEPTH_TEST);
     gl.clear(gl.COLOR_BUFFER_BIT | gl.DEPTH_BUFFER_BIT);
-    gl.uniformMatrix3fv(at("axes"), false, camera.axes.flat());
-    gl.uniform3fv(at("target"), camera.target);
-    gl.uniform3f(at("scale"), (2 * scale) / width, (2 * scale) / height, 1 / range);
-    gl.uniform1f(at("size"), size * devicePixelRatio);
-    gl.uniform1f(at("cut"), cut);
+    gl.uniformMatrix3fv(this.uniform("axes"), false, camera.axes.flat());
+    gl.uniform3fv(this.uniform("target"), camera.target);
+    gl.uniform3f(this.uniform("scale"), (2 * scale) / width, (2 * scale) / height, 1 / range);
+    gl.uniform1f(this.uniform("size"), size * devicePixelRatio);
+    gl.uniform1i(this.uniform("numbered"), numbered);
     gl.drawArrays(gl.POINTS, 0, this.count);
+    return 2 * range * scale;
+  }
 
+  // `pale` is the share of white mixed in.
+  draw(camera, size, pale) {
+    const { gl } = this;
+    const depthInPixels = this.drawPoints(camera, size, false);
     gl.bindFramebuffer(gl.FRAMEBUFFER, null);
     gl.useProgram(this.shading);
     gl.disable(gl.DEPTH_TEST);
-    gl.uniform1i(at("colours"), 0);
-    gl.uniform1i(at("depths"), 1);
-    gl.uniform1f(at("reach"), Math.floor((size * devicePixelRatio) / 2) + 1);
-    gl.uniform1f(at("depthInPixels"), 2 * range * scale);
-    gl.uniform1f(at("pale"), pale);
+    gl.uniform1i(this.uniform("colours"), 0);
+    gl.uniform1i(this.uniform("depths"), 1);
+    gl.uniform1f(this.uniform("reach"), Math.floor((size * devicePixelRatio) / 2) + 1);
+    gl.uniform1f(this.uniform("depthInPixels"), depthInPixels);
+    gl.uniform1f(this.uniform("pale"), pale);
     gl.drawArrays(gl.TRIANGLES, 0, 3);
+  }
+
+  // Returns pointAt(x, y): the point that the screen shows at that place in CSS pixels, or -1.
+  // It is read from the same discs that are drawn, so it cannot disagree with the picture.
+  pointsOnScreen(camera, size) {
+    this.drawPoints(camera, size, true);
+    const { gl, width, height } = this;
+    const numbers = new Int32Array(width * height);
+    gl.readPixels(0, 0, width, height, gl.RGBA, gl.UNSIGNED_BYTE, new Uint8Array(numbers.buffer));
+    const ratio = devicePixelRatio;
+    return (x, y) => {
+      const [column, row] = [Math.floor(x * ratio), height - 1 - Math.floor(y * ratio)];
+      return column < 0 || column >= width || row < 0 || row >= height ? -1 : numbers[row * width + column] - 1;
+    };
   }
 }
