@@ -44,7 +44,7 @@ def report(
         votes: How many predictions to average, as in `evaluate`.
         columns: The names of the columns of `data`, if it is text without a header.
         up: The axis of the files that points up, if it is not z.
-        units: The unit of the files' coordinates, if they do not state it and it is not the metre.
+        units: The unit of the coordinates, such as "ft", in place of what the files state.
 
     Returns:
         The report, as a page if there is no `out`. A notebook shows it.

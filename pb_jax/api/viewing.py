@@ -56,7 +56,7 @@ def view(
         classes: Names for the class codes, as in `train`, if there is no run.
         columns: The names of the columns of a text file without a header.
         up: The axis of the files that points up, if it is not z.
-        units: The unit of the files' coordinates, if they do not state it and it is not the metre.
+        units: The unit of the coordinates, such as "ft", in place of what the files state.
         layers: The only layers to draw, as in "truth,prediction". A layer is one way to colour the points.
         max_points: A larger cloud is drawn from a random sample of this size.
         cutaway: Whether to remove a room's ceiling.

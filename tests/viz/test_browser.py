@@ -9,8 +9,8 @@ from matplotlib.image import imread
 from PIL import Image
 
 import pb_jax
-from pb_jax import PointCloud, Source
 from pb_jax.api import viewing
+from pb_jax.io import PointCloud, Source
 from pb_jax.system.status import log
 from pb_jax.viz.palette import class_colours
 
@@ -168,7 +168,7 @@ def test_a_cut_shows_its_height_and_the_share_of_errors_follows_what_is_shown(sh
     page = show(page_of(labelled, layers="errors"))
     assert page.inner_text("#share") == "10.0% of the 1,600 labelled points shown are wrong"
     page.locator("#cut").fill("0.25")  # above the middle of the cloud
-    assert page.inner_text("#height") == "20.75 m"
+    assert page.inner_text("#height") == "20.750 m"
     assert page.inner_text("#share") == "20.0% of the 800 labelled points shown are wrong"
     assert page.locator("#errors .count").all_inner_texts() == ["640", "160"]
     page.get_by_label("high").uncheck()
@@ -245,3 +245,18 @@ def test_a_report_is_legible_on_a_phone_and_the_users_names_stay_text(show, make
     for source, stored_width, shown_width in charts:
         dpi, _ = Image.open(io.BytesIO(base64.b64decode(source.split(",")[1]))).info["dpi"]
         assert shown_width <= 360 and 10 / 72 * dpi * shown_width / stored_width >= 12  # pixels, of 10-point text
+
+
+def test_runs_that_list_their_classes_in_other_orders_show_the_same_confusion_matrix(show, make_run):
+    confusion, classes = np.array([[8, 2, 0], [0, 5, 5], [1, 0, 9]]), np.array(["a=2", "b=6", "c=5"])
+
+    def run(name, order, matrix):
+        log = [{"step": 120, "val_miou": None, "val_confusion": matrix[np.ix_(order, order)].tolist()}]
+        return make_run(name, settings={"data.classes": classes[order].tolist()}, log=log)
+
+    runs = [run("run1", [0, 1, 2], confusion), run("run2", [2, 0, 1], confusion), run("run3", [0, 1, 2], confusion.T)]
+    sources = show(pb_jax.report(runs).content).evaluate("[...document.images].map((image) => image.src)")
+    first, second, other = (
+        imread(io.BytesIO(base64.b64decode(one.split(",")[1])))[45:] for one in sources
+    )  # no titles
+    assert np.abs(first - second).max() < 0.01 < np.abs(first - other).max()

@@ -22,8 +22,8 @@ def test_the_picture_has_every_layer_the_levels_in_a_row_and_the_users_own_text(
 
 def test_what_is_left_out_is_stated(labelled, tmp_path, texts):
     cloud = PointCloud(labelled.xyz, {"label": np.maximum(np.arange(1600) // 20, 40)})
-    pb_jax.view(cloud, tmp_path / "out.png", max_points=1000, cutaway=True)
-    stated = {"1,000 of 1,600 points, drawn at random, cut away", "The 30 commonest of 40 classes", "code 40"}
+    pb_jax.view(cloud, tmp_path / "out.png", max_points=1000)
+    stated = {"1,000 of 1,600 points, drawn at random", "The 30 commonest of 40 classes", "code 40"}
     assert stated <= set(texts)
 
 
@@ -35,6 +35,7 @@ def test_the_share_of_errors_leaves_out_what_is_cut_away(tmp_path, texts):
         texts.clear()
         pb_jax.view(room, tmp_path / "out.png", field="guess", layers="errors", cutaway=cutaway)
         assert f"{share} of the labelled points shown are wrong" in texts
+        assert "All 1,800 points" + ", cut away" * cutaway in texts
         assert any(text.startswith("Warning: the true codes 2 are never predicted") for text in texts)
 
 

@@ -120,22 +120,6 @@ def test_the_users_names_stay_text_in_a_spreadsheet(make_run, table, tmp_path):
     assert (tmp_path / "scores.csv").read_bytes().startswith(b"\xef\xbb\xbf")  # or Excel garbles "forêt"
 
 
-def test_confusion_matrices_share_one_order_of_classes(make_run, monkeypatch):
-    confusion, classes = np.array([[8, 2, 0], [0, 5, 5], [1, 0, 9]]), np.array(["a=2", "b=6", "c=5"])
-    runs = [
-        make_run(
-            name,
-            settings={"data.classes": classes[order].tolist()},
-            log=[{"step": 120, "val_miou": 1, "val_confusion": confusion[np.ix_(order, order)].tolist()}],
-        )
-        for name, order in {"first": [0, 1, 2], "second": [2, 0, 1]}.items()
-    ]
-    images, ticks = spy_on(monkeypatch, "imshow"), spy_on(monkeypatch, "set_yticks")
-    pb_jax.report(runs)
-    np.testing.assert_allclose([shares for (shares,) in images], [10 * confusion] * 2)
-    assert [labels for _, labels in ticks] == [["a", "b", "c"]] * 2
-
-
 def test_errors_and_warnings_name_their_run(make_run, stored, monkeypatch):
     def warning_first(run, *arguments, **options):
         log.warning("the cloud is odd")
@@ -143,5 +127,5 @@ def test_errors_and_warnings_name_their_run(make_run, stored, monkeypatch):
 
     monkeypatch.setattr(reporting, "evaluate", warning_first)
     assert "run: the cloud is odd" in pb_jax.report(stored / "run", data=stored / "cloud.ply").content.decode()
-    with pytest.raises(InputError, match=r"cannot score the run run: .*no labels"):
+    with pytest.raises(InputError, match=r"cannot score the run run: .*needs the field 'intensity'"):
         pb_jax.report([stored / "run", make_run("other")], data=np.random.default_rng(0).random((50, 3)))
