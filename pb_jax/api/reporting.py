@@ -92,7 +92,7 @@ def _names(folders: Sequence[Path]) -> list[str]:
 def _read_run(folder: Path, name: str, uses_logged_scores: bool) -> RunResult:
     run = RunFolder(folder)
     manifest, log = run.manifest(), list(run.metrics.records())
-    last = next((record for record in reversed(log) if "val_miou" in record), {})
+    last: dict[str, Any] = next((record for record in reversed(log) if "val_miou" in record), {})
     scores = {key.removeprefix("val_"): value for key, value in last.items() if key.startswith("val_")}
     step = last.get("step")
     basis = (

@@ -34,7 +34,7 @@ def panels_png(drawing: Drawing) -> bytes:
     heights = [_TITLE + len(raster.point) * side // _PANEL[1] + _KEY for _, side in rows]
     by_class = [layer for layer in (*layers, *drawing.levels) if layer.by_class]
     counts = np.sum([layer.counts(raster.drawn) for layer in by_class], axis=0)
-    legend_rows = math.ceil(min(np.count_nonzero(counts), _LEGEND_ENTRIES) / (2 * columns)) + bool(by_class)
+    legend_rows = math.ceil(min(int(np.count_nonzero(counts)), _LEGEND_ENTRIES) / (2 * columns)) + bool(by_class)
     warnings = [
         line for text in drawing.warnings for line in textwrap.wrap(f"Warning: {short(text, 600)}", 70 * columns)
     ]
@@ -81,7 +81,7 @@ def _draw_panel(axes: Axes, layer: Layer, raster: Raster) -> None:
 
 def _draw_arrows(axes: Axes, arrows: np.ndarray, raster: Raster) -> None:
     """Draw, in each square of a grid, the arrow that starts nearest to its middle."""
-    pixels = np.argwhere((raster.point >= 0) & arrows.any(axis=1)[raster.point])  # [P, 2]
+    pixels = np.argwhere((raster.point >= 0) & (np.abs(arrows).max(axis=1) > 0)[raster.point])  # [P, 2]
     pixels = pixels[np.argsort(np.abs(pixels % _ARROW_STEP - _ARROW_STEP / 2).sum(axis=1))]
     row, column = pixels[np.unique((pixels // _ARROW_STEP) @ (_PANEL[1], 1), return_index=True)[1]].T
     right, down, _ = project(arrows[raster.point[row, column]])
