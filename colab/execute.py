@@ -18,6 +18,7 @@ _CELL_SECONDS = 600
 
 
 def passes(path: Path, keep: Path | None) -> bool:
+    """Run one notebook, print its time and any failure, and return whether every cell worked."""
     notebook, started, failure = nbformat.read(path, as_version=4), time.monotonic(), None
     with tempfile.TemporaryDirectory() as folder:
         private = Config({"KernelManager": {"transport": "ipc", "ip": f"{folder}/kernel"}})  # opens no port
@@ -39,6 +40,7 @@ def passes(path: Path, keep: Path | None) -> bool:
 
 
 def main() -> None:
+    """Run the notebooks that the command line names, or all of them."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(Path(__file__).parent.glob("*.ipynb")))
     parser.add_argument("--keep", type=Path, help="a folder for copies with their outputs")

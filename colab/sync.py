@@ -8,6 +8,7 @@ FOLDER = Path(__file__).parent
 
 
 def synced(path: Path) -> nbformat.NotebookNode:
+    """Return the notebook at `path` with the current install cell and no outputs."""
     notebook = nbformat.read(path, as_version=4)
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     code[0].source = (FOLDER / "install_cell.py").read_text(encoding="utf-8").rstrip()

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import nbformat
+import numpy as np
 import pytest
 
 from tests.helpers import ROOT
@@ -21,25 +22,34 @@ def test_notebooks_have_the_install_cell_and_no_outputs():
         assert path.name in (COLAB / "README.md").read_text(encoding="utf-8")
 
 
-def run_install_cell(monkeypatch, address, installed=False, gpu=False):
-    """The commands that the cell runs."""
+def run_install_cell(monkeypatch, address, modules=(), gpu=False):
+    """The commands that the cell runs where `modules` are installed."""
     lines, commands = (COLAB / "install_cell.py").read_text(encoding="utf-8").splitlines(), []
     cell = "\n".join(f"REPOSITORY = {address!r}" if line.startswith("REPOSITORY =") else line for line in lines)
     with monkeypatch.context() as patch:
-        patch.setattr(importlib.util, "find_spec", lambda _: installed or None)
+        patch.setattr(importlib.util, "find_spec", lambda name: name in modules or None)
         patch.setattr(shutil, "which", lambda _: gpu)
         patch.setattr(subprocess, "run", lambda command, check: commands.append(command))
         exec(cell, {})
     return commands
 
 
-@pytest.mark.parametrize(("gpu", "package"), [(False, "pb-jax"), (True, "pb-jax[cuda]")])
-def test_the_install_cell_installs_from_the_repository(monkeypatch, gpu, package):
-    [command] = run_install_cell(monkeypatch, "file:///copy", gpu=gpu)
-    assert command[-1] == f"{package} @ git+file:///copy"
+@pytest.mark.parametrize(
+    ("modules", "gpu", "jax"),
+    [
+        ([], False, []),
+        ([], True, ["jax[cuda12]"]),
+        (["jax_cuda12_plugin"], False, ["jax[cuda12]"]),  # Colab has the plug-in even without a GPU
+        (["jax_cuda13_plugin"], True, ["jax[cuda13]"]),
+        (["libtpu"], False, ["jax[tpu]"]),
+    ],
+)
+def test_the_install_cell_keeps_numpy_and_upgrades_jax_with_its_plugin(monkeypatch, modules, gpu, jax):
+    [command] = run_install_cell(monkeypatch, "file:///copy", ["numpy", *modules], gpu)
+    assert command[command.index("-q") + 1 :] == [f"numpy=={np.__version__}", *jax, "pb-jax @ git+file:///copy"]
 
 
 def test_the_placeholder_is_refused_unless_the_package_is_there(monkeypatch):
-    assert run_install_cell(monkeypatch, "https://example.invalid/x", installed=True) == []
+    assert run_install_cell(monkeypatch, "https://example.invalid/x", ["pb_jax"]) == []
     with pytest.raises(RuntimeError, match="Set REPOSITORY"):
         run_install_cell(monkeypatch, "https://example.invalid/x")

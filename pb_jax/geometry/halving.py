@@ -35,7 +35,7 @@ def split_into_tiles(
 
 def in_box(xy: np.ndarray, box: np.ndarray) -> np.ndarray:
     """Return whether each of `xy` [N, 2] lies in a tile's box, and not in its margin."""
-    return ((xy >= box[:1]) & (xy < box[1:])).all(axis=1)
+    return np.logical_and.reduce((xy >= box[:1]) & (xy < box[1:]), axis=1)
 
 
 def median_cut(blocks: np.ndarray, counts: np.ndarray, box: np.ndarray, limit: int) -> Cut:

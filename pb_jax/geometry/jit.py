@@ -19,7 +19,7 @@ def kernel(function: Callable) -> Any:
     try:
         return _compiled(function)
     except RuntimeError:  # Numba can write neither beside the source nor to the home folder
-        numba.config.CACHE_DIR = str(cache_dir() / "numba")
+        numba.config.CACHE_DIR = str(cache_dir() / "numba")  # type: ignore[attr-defined]
         return _compiled(function)
 
 

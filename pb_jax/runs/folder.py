@@ -1,7 +1,6 @@
 """A run folder as a whole: loading its model, and writing to it, one writer at a time."""
 
 import errno
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from pb_jax.runs.metrics import Metrics
 from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.devices import replicate
 from pb_jax.system.parallel import ProcessGroup
+from pb_jax.system.scratch import clear_leftovers
 
 MANIFEST = "run.json"
 _LOCK = ".lock"
@@ -95,8 +95,7 @@ class RunFolder:
         with lock, self._full_disk_advice():
             self._check_same(manifest)
             self.checkpoints.tidy()
-            for leftover in self.path.glob(".partial-*"):
-                shutil.rmtree(leftover, ignore_errors=True)
+            clear_leftovers(self.path, "partial", max_age=0)  # the run's lock shows that no machine writes here
             manifest.write(self.path / MANIFEST)
             with self.metrics.continuing(max(self.steps(), default=-1)):
                 yield

@@ -22,6 +22,7 @@ class _Heap:
         self._end = self._libc.sbrk(0)
 
     def trim_if_grown(self) -> None:
+        """Return free pages to the system if the heap has grown much since the last time."""
         if (end := self._libc.sbrk(0)) - self._end > _HEAP_GROWTH:
             self._libc.malloc_trim(0)
             self._end = end
@@ -29,14 +30,19 @@ class _Heap:
 
 @functools.cache
 def keep_freed_memory() -> _Heap | None:
-    """XLA allocates its CPU scratch memory anew on every call, and faulting those pages in again can take
-    longer than the arithmetic. Threads keep the arena they have, so this must run before JAX first computes.
+    """Make glibc keep freed blocks for reuse, and return its heap; or None with another C library.
+
+    XLA allocates its CPU scratch memory anew on every call, and faulting those pages in again can take longer than
+    the arithmetic. Threads keep the arena they have, so this must run before JAX first computes.
     """
     return _Heap() if platform.libc_ver()[0] == "glibc" and os.environ.get("PB_JAX_KEEP_MEMORY") != "0" else None
 
 
 def release_abandoned_memory() -> None:
-    """Call between steps. For the first few, glibc fails to reuse an aligned block and grows the heap instead;
-    this returns the blocks left behind, which would otherwise add up to several times a step's memory."""
+    """Return free blocks to the system if the heap has grown. Call it between steps.
+
+    For the first few steps, glibc fails to reuse an aligned block and grows the heap instead. The blocks left behind
+    would add up to several times a step's memory.
+    """
     if heap := keep_freed_memory():
         heap.trim_if_grown()

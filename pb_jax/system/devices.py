@@ -21,9 +21,18 @@ _WORKERS_PER_DEVICE = 16
 
 
 def connect(coordinator: str | None = None, processes: int | None = None, process_id: int | None = None) -> None:
-    """Joins this process to others, on any machines, before JAX first computes.
+    """Join this process to others, on any machines, so that they share one job. Call it before JAX first computes.
 
-    `coordinator` is HOST:PORT of process 0. Under Slurm's `srun`, all three may be left out.
+    Under Slurm's `srun`, all arguments may be left out. There, a task that is alone on its node uses all the GPUs
+    that it sees, and several tasks on a node take one each.
+
+    Args:
+        coordinator: HOST:PORT at which process 0 listens.
+        processes: How many processes there are.
+        process_id: Which of them this is, from 0.
+
+    Example:
+        >>> pb_jax.connect("node1:1234", processes=2, process_id=0)
     """
     explicit = (coordinator, processes, process_id)
     if None in explicit and "SLURM_STEP_NUM_TASKS" not in os.environ:
@@ -33,11 +42,25 @@ def connect(coordinator: str | None = None, processes: int | None = None, proces
     setup_jax()
     # JAX listens on every interface by default, which a job on one machine has no need of.
     local = coordinator is not None and coordinator.startswith(("127.", "localhost:", "[::1]"))
-    jax.distributed.initialize(*explicit, coordinator_bind_address=coordinator if local else None)
+    # That service would catch SIGTERM and only note it, so the process would go on until it is killed.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(*explicit, _local_gpus(), coordinator_bind_address=coordinator if local else None)
     ProcessGroup.rank, ProcessGroup.size = jax.process_index(), jax.process_count()
 
 
+def _local_gpus() -> list[int] | None:
+    """Return JAX's `local_device_ids`: [] for all visible GPUs, or None for the one numbered as this node's task."""
+    get = os.environ.get
+    if "SLURM_STEP_NUM_TASKS" not in os.environ or get("JAX_LOCAL_DEVICE_IDS"):
+        return None
+    # Processes get equal shares of a batch, so a task takes a whole node only if every task has one.
+    alone = get("SLURM_STEP_NUM_TASKS") == get("SLURM_STEP_NUM_NODES")
+    sees_only_its_own = "SLURM_GPUS_PER_TASK" in os.environ or len(get("CUDA_VISIBLE_DEVICES", ",").split(",")) == 1
+    return [] if alone or sees_only_its_own else None
+
+
 def describe() -> str:
+    """Return the devices in words, such as "2 × gpu (NVIDIA H100)"."""
     device = jax.devices()[0]
     text = f"{jax.device_count()} × " * (jax.device_count() > 1) + f"{device.platform} ({device.device_kind})"
     if device.platform == "gpu":
@@ -47,7 +70,7 @@ def describe() -> str:
 
 
 def data_workers() -> int:
-    """How many processes should build batches. None for a CPU, which threads keep up with, or with few cores."""
+    """Return how many processes should build batches: 0 for a CPU, which threads keep up with, or few cores."""
     if jax.default_backend() == "cpu" or cores() < 4:
         return 0
     return min(cores() - 1, _WORKERS_PER_DEVICE * jax.local_device_count())
@@ -61,27 +84,28 @@ def _placed(tree: Any, spec: PartitionSpec, local: bool) -> Any:
 
 
 def split(batch: Any, *, local: bool = False) -> Any:
-    """Spreads this process's packs over its devices, as part of a global batch unless `local`."""
+    """Spread this process's packs over its devices, as part of a global batch unless `local`."""
     return _placed(batch, PartitionSpec("packs"), local)
 
 
 def replicate(tree: Any, *, local: bool = False) -> Any:
-    """A copy on every device, or on those of this process. Every process must pass the same values."""
+    """Copy `tree` to every device, or if `local` to this process's. Every process must pass the same values."""
     return _placed(jax.device_get(tree) if ProcessGroup.size > 1 else tree, PartitionSpec(), local)
 
 
 def own_packs(packs: int) -> range:
-    """The packs of a global batch that this process builds."""
+    """Return the packs of a global batch that this process builds."""
     return range(packs * ProcessGroup.rank // ProcessGroup.size, packs * (ProcessGroup.rank + 1) // ProcessGroup.size)
 
 
 def from_all(values: Any) -> np.ndarray:
-    """[processes, ...]: every process's `values`, in 32 bits if there are several. All must call it together."""
+    """Gather every process's `values` as [processes, ...], in 32 bits if there are several. All must call it."""
     return np.asarray(values)[None] if ProcessGroup.size == 1 else multihost_utils.process_allgather(np.asarray(values))
 
 
 @contextmanager
 def memory_advice(advice: str) -> Iterator[None]:
+    """Turn a device's running out of memory within the block into an `InputError` that ends with `advice`."""
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:

@@ -8,7 +8,7 @@ from pb_jax.system.resources import cache_dir
 
 @functools.cache
 def setup_jax() -> None:
-    """Process-wide settings for training and prediction. A compilation cache that the user chose stays."""
+    """Set JAX's options for the whole process, once. A compilation cache that the user chose stays."""
     keep_freed_memory()
     import jax
 

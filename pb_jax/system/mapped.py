@@ -20,7 +20,7 @@ WINDOW_BYTES = 128 << 20  # about this much of one map is resident at a time
 
 
 def release(array: np.ndarray) -> None:
-    """Hands the pages of the map behind `array`, if any, back to the system. Its content stays, for all threads."""
+    """Hand the pages of the map behind `array`, if any, back to the system. Its content stays, for all threads."""
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -29,7 +29,7 @@ def release(array: np.ndarray) -> None:
 
 
 def _reserve(stream: IO[bytes], size: int) -> None:
-    """Grows a file that is to be mapped. A full disk raises here; under a map it would kill the process."""
+    """Grow a file that is to be mapped. A full disk raises here; under a map it would kill the process."""
     stream.flush()
     if hasattr(os, "posix_fallocate"):
         os.posix_fallocate(stream.fileno(), 0, size)
@@ -38,7 +38,7 @@ def _reserve(stream: IO[bytes], size: int) -> None:
 
 
 def new_file(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """A writable map of a new .npy file."""
+    """Create a .npy file, and return a writable memory map of it."""
     array = np.lib.format.open_memmap(path, "w+", dtype, shape)
     with path.open("rb+") as stream:
         _reserve(stream, path.stat().st_size)
@@ -46,7 +46,7 @@ def new_file(path: Path, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray
 
 
 def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """In memory if small, or else in a nameless file of the cache folder, which goes when the array does."""
+    """Return zeros, in memory if few, or else mapped from a file in the cache folder that goes when they do."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
     if size <= WINDOW_BYTES // 4:
         return np.zeros(shape, dtype)
@@ -57,7 +57,7 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`array[rows]`, however scattered the `rows` [n] are."""
+    """Return `array[rows]` in bounded memory, however scattered the `rows` [n] are."""
     result = np.empty((len(rows), *array.shape[1:]), array.dtype)
     for part in _by_window(array, rows):
         result[part] = array[rows[part]]
@@ -65,13 +65,13 @@ def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def scatter(array: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
-    """`array[rows] = values`, however scattered the `rows` [n] are."""
+    """Set `array[rows] = values` in bounded memory, however scattered the `rows` [n] are."""
     for part in _by_window(array, rows):
         array[rows[part]] = values[part]
 
 
 def _by_window(array: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray | slice]:
-    """The positions in `rows` that fall into each window of `array`, which is released after each."""
+    """Yield the positions in `rows` that fall into each window of `array`, which is released after each."""
     per_window = max(WINDOW_BYTES // array.strides[0], 1)
     if len(array) <= per_window:
         yield slice(None)

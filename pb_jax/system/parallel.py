@@ -24,7 +24,7 @@ class ProcessGroup:
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], workers: int | None = None) -> Generator[R, None, None]:
-    """`map` on threads, working a bounded distance ahead of the consumer."""
+    """Yield `function` of each item in order, computed on threads a bounded distance ahead of the consumer."""
     workers = workers or cores()
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(workers)

@@ -1,82 +1,65 @@
-"""Folders that processes share: which part of one is in use, and which was left by a killed process."""
+"""Temporary folders that are removed even if their process is killed: by the next one that is made beside them."""
 
+import math
+import platform
+import re
 import shutil
 import tempfile
-import threading
+import time
 import weakref
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-
-class Claim:
-    """A process's own folder under `root`, for its unfinished work and the list of the scenes that it uses.
-
-    The system frees the folder's lock however the process ends, which is how others know it for a leftover.
-    """
-
-    def __init__(self, root: Path) -> None:
-        root.mkdir(parents=True, exist_ok=True)
-        self.root, self._threads = root, threading.Lock()
-        with self._alone():
-            self.folder = Path(tempfile.mkdtemp(prefix=".claim-", dir=root))
-            self.folder.chmod(root.stat().st_mode)  # whoever shares the root must be able to read the list
-            lock = FileLock(self.folder / "lock", thread_local=False)
-            lock.acquire()
-            self.release = weakref.finalize(self, self._remove, self.folder, lock)
-            leftovers = [folder for folder in root.glob(".claim-*") if self._is_abandoned(folder)]
-        for folder in leftovers:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        """While no other claim under the root is made, extended or examined."""
-        with self._threads, FileLock(self.root / ".claims.lock"):
-            yield
-
-    @staticmethod
-    def _remove(folder: Path, lock: FileLock) -> None:
-        lock.release()
-        shutil.rmtree(folder, ignore_errors=True)
-
-    def _is_abandoned(self, folder: Path) -> bool:
-        with suppress(Timeout, OSError), FileLock(folder / "lock", timeout=0):
-            return folder != self.folder
-        return False
-
-    def use(self, key: str) -> None:
-        """From now on, no process prunes this scene."""
-        with self._alone(), (self.folder / "keys").open("a") as stream:
-            stream.write(f"{key}\n")
-
-    def prune(self, limit: float) -> None:
-        """Deletes the scenes that no claim lists, longest unused first, until `limit` bytes of them are left."""
-        with self._alone():
-            used = set()
-            for folder in self.root.glob(".claim-*"):
-                with suppress(FileNotFoundError):
-                    used.update((folder / "keys").read_text().split())
-            for lock in self.root.glob("[!.]*.lock"):  # of scenes that were never finished
-                if lock.stem not in used:
-                    lock.unlink(missing_ok=True)
-            idle = [path.parent for path in self.root.glob("*/scene.json") if path.parent.name not in used]
-            for folder in sorted(idle, key=lambda folder: -folder.stat().st_mtime):
-                limit -= sum(path.stat().st_size for path in folder.iterdir())
-                if limit < 0:  # moved first, so that no half-deleted scene is ever found under its key
-                    with suppress(PermissionError):  # another user's
-                        folder.rename(self.folder / f"pruned-{folder.name}")
-        for folder in self.folder.glob("pruned-*"):
-            shutil.rmtree(folder, ignore_errors=True)
+_LOCK = ".lock"
 
 
 @contextmanager
-def scratch_folder(root: Path) -> Iterator[Path]:
-    """An empty folder under `root` that goes at the end of the block or, after a kill, when the next one is made."""
-    claim = Claim(root)
-    try:
-        (claim.folder / "scratch").mkdir()
-        yield claim.folder / "scratch"
-    finally:
-        claim.release()
+def scratch_folder(parent: Path, kind: str = "scratch", max_age: float = math.inf) -> Iterator[Path]:
+    """Yield a new, empty folder under `parent`, and remove it at the end of the block.
+
+    Leftovers of the same `kind` are cleared first; see `clear_leftovers` for `max_age`.
+    """
+    from filelock import FileLock  # slow to import
+
+    parent.mkdir(parents=True, exist_ok=True)
+    clear_leftovers(parent, kind, max_age)
+    folder = Path(tempfile.mkdtemp(prefix=f".{kind}-{_machine()}-", dir=parent))
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        # The system frees a lock however its process ends. Where nobody can lock, nobody clears either.
+        with suppress(OSError, NotImplementedError):
+            stack.enter_context(FileLock(folder / _LOCK, thread_local=False))
+        (folder / "files").mkdir()
+        yield folder / "files"
+
+
+def lasting_scratch_folder(parent: Path, owner: object) -> Path:
+    """Return a `scratch_folder` that lasts until `owner` is freed or the process ends."""
+    stack = ExitStack()
+    weakref.finalize(owner, stack.close)
+    return stack.enter_context(scratch_folder(parent))
+
+
+def clear_leftovers(parent: Path, kind: str, max_age: float) -> None:
+    """Remove the scratch folders of one `kind` that killed processes left under `parent`.
+
+    Another machine's lock may not show here, so its folders go only once unchanged for `max_age` seconds.
+    """
+    from filelock import FileLock
+
+    for folder in parent.glob(f".{kind}-*"):
+        with suppress(OSError, NotImplementedError):  # in use, gone already, or another user's
+            if (match := re.fullmatch(rf"\.{kind}-([0-9a-f]{{8}})-\w+", folder.name)) is None or folder.is_symlink():
+                continue
+            # A process locks its folder before it puts anything else there.
+            was_locked = match[1] == _machine() and any(path.name != _LOCK for path in folder.iterdir())
+            if was_locked or all(time.time() - p.stat().st_mtime >= max_age for p in [folder, *folder.rglob("*")]):
+                with FileLock(folder / _LOCK, timeout=0):  # raises if it is in use
+                    pass
+                shutil.rmtree(folder)
+
+
+def _machine() -> str:
+    return f"{zlib.crc32(platform.node().encode()):08x}"

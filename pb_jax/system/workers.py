@@ -1,7 +1,7 @@
 """Runs a function in other processes, for host work that threads cannot spread because they share the GIL.
 
-Not `multiprocessing`: forking a process that runs JAX is unsafe, spawning runs the user's script again, and its
-pipes hold the GIL for most of the time that a batch of tens of megabytes takes to arrive.
+Not `multiprocessing`: forking a process that runs JAX is unsafe, and spawning runs the user's script again. Not loky:
+its pipes cost the parent over three times the CPU time for a batch of 20 MB.
 """
 
 import os
@@ -16,9 +16,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
+import cloudpickle
 import numpy as np
 
 from pb_jax.system.allocator import keep_freed_memory
+from pb_jax.system.resources import cache_dir
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,9 +29,11 @@ _ALIGNMENT = 64  # bytes
 
 
 def _send(link: socket.socket, value: Any) -> None:
-    """Arrays go straight from their own memory, after the pickle that refers to them."""
+    """Send a pickle of `value`, followed by its arrays straight from their own memory."""
     buffers: list[pickle.PickleBuffer] = []
-    parts = [memoryview(pickle.dumps(value, 5, buffer_callback=buffers.append)), *(one.raw() for one in buffers)]
+    # cloudpickle also carries what a notebook or script defines, which a worker could not import.
+    message = cloudpickle.dumps(value, 5, buffer_callback=buffers.append)
+    parts = [memoryview(message), *(one.raw() for one in buffers)]
     link.sendall(struct.pack(f"{len(parts) + 1}q", len(parts), *map(len, parts)))
     for part in parts:
         link.sendall(part)
@@ -54,7 +58,7 @@ def _receive(link: socket.socket) -> Any:
 
 
 def _serve(link: socket.socket) -> None:
-    """Ends when the other side closes, even if it was killed."""
+    """Answer calls until the other side closes, as it also does when it is killed."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler signals every process, but the parent must save first
     keep_freed_memory()
     with suppress(EOFError, ConnectionError):
@@ -70,7 +74,10 @@ def _serve(link: socket.socket) -> None:
 
 @contextmanager
 def in_processes(function: Callable[[T], R], count: int) -> Iterator[Callable[[T], R]]:
-    """Yields a stand-in for the picklable `function`, which `count` threads can call at once. POSIX only."""
+    """Start `count` processes, and yield a stand-in for `function` that as many threads can call at once.
+
+    `function` may be a lambda, or be defined in a notebook or script, which is not run again. POSIX only.
+    """
     idle = queue.SimpleQueue[socket.socket]()
     started: set[socket.socket] = set()
 
@@ -91,6 +98,8 @@ def in_processes(function: Callable[[T], R], count: int) -> Iterator[Callable[[T
         return result
 
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"}
+    # A user's function may call JAX, which must leave the accelerator to the parent.
+    environment |= {"PB_JAX_CACHE": str(cache_dir()), "JAX_PLATFORMS": "cpu"}
     with ExitStack() as stack:
         for _ in range(count):
             ours, theirs = socket.socketpair()

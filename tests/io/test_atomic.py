@@ -28,7 +28,7 @@ def test_a_leftover_is_cleared_once_its_writer_is_dead(tmp_path):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
         write(tmp_path / "ours")
-        assert len(list(tmp_path.glob(".partial-*/theirs"))) == 1
+        assert len(list(tmp_path.glob(".partial-*/*/theirs"))) == 1
         writer.kill()
     write(tmp_path / "ours")
     assert list(tmp_path.iterdir()) == [tmp_path / "ours"]

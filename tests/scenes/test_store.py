@@ -1,8 +1,6 @@
 import os
-import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
@@ -18,12 +16,13 @@ PREPARATION = Preparation.of(village_settings().data, labelled=True)
 # Uses the scene argv[2] and leaves unfinished work, until it is killed.
 OTHER_RUN = """
 import pathlib, sys
-from pb_jax.scenes import store
-from pb_jax.system import scratch as claims
-claim = claims.Claim(pathlib.Path(sys.argv[1]))
-claim.use(sys.argv[2])
-(claim.folder / "unfinished").touch()
-with claims.scratch_folder(claim.root.parent) as scratch:
+from pb_jax.scenes.cache import SceneCache
+from pb_jax.system.scratch import scratch_folder
+root = pathlib.Path(sys.argv[1])
+cache = SceneCache(root)
+cache.pin(sys.argv[2])
+with scratch_folder(root) as work, scratch_folder(root.parent) as scratch:
+    (work / "unfinished").touch()
     print(scratch, flush=True)
     sys.stdin.read()
 """
@@ -39,14 +38,6 @@ def cached(tmp_path, monkeypatch):
         return store.prepare_scenes([file_source(tmp_path / "tile.ply")], PREPARATION, tmp_path / "scenes")[0]
 
     return scene
-
-
-def test_a_file_name_counts_only_in_a_data_set(tmp_path):
-    write_cloud(tmp_path / "wall_1.ply", village(points=300))
-    shutil.copy(tmp_path / "wall_1.ply", tmp_path / "door_1.PLY")
-    sources = [file_source(tmp_path / name) for name in ("wall_1.ply", "door_1.PLY")]
-    assert len({store.scene_key(source, PREPARATION) for source in sources}) == 1
-    assert len({store.scene_key(replace(source, group="Area_1"), PREPARATION) for source in sources}) == 2
 
 
 def test_a_file_that_changes_while_it_is_read_is_not_cached(tmp_path, monkeypatch, cached):

@@ -1,5 +1,7 @@
 import functools
 import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -11,7 +13,7 @@ from pb_jax.data.sampling import training_batch
 from pb_jax.system import devices
 from pb_jax.system.workers import in_processes
 from pb_jax.training.feed import batches_from
-from tests.helpers import calibrated_village
+from tests.helpers import ROOT, calibrated_village
 
 
 def test_processes_feed_the_same_batches_in_order_and_then_end(tmp_path, monkeypatch):
@@ -32,3 +34,40 @@ def test_errors_and_deaths_reach_the_caller():
             call("not a status")
         with pytest.raises(ChildProcessError, match="worker died"):
             call(1)
+
+
+SCRIPT = """
+import dataclasses, os, numpy as np
+from pb_jax.system.workers import in_processes
+print("started")
+
+@dataclasses.dataclass
+class Scaled:
+    values: np.ndarray
+    process: int
+
+class Refused(Exception):
+    pass
+
+FACTOR = 3
+
+def scale(values):
+    if not len(values):
+        raise Refused
+    return Scaled(FACTOR * values, os.getpid())
+
+with in_processes(scale, 1) as call:
+    result = call(np.arange(3))
+    print(type(result) is Scaled, result.values.tolist(), result.process != os.getpid())
+    try:
+        call(np.arange(0))
+    except Refused:
+        print("refused")
+"""
+
+
+def test_what_a_script_defines_reaches_the_workers_and_the_script_runs_once(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], env=environment, text=True)
+    assert output == "started\nTrue [0, 3, 6] True\nrefused\n"
