@@ -59,7 +59,7 @@ def check_gradients(
     start = in_float64(own)
 
     def outputs(varied: dict[int, Any]) -> list[Any]:
-        result = function(structure.unflatten([varied.get(i, leaf) for i, leaf in enumerate(leaves)]))
+        result = function(jax.tree.unflatten(structure, [varied.get(i, leaf) for i, leaf in enumerate(leaves)]))
         return [out for out in jax.tree.leaves(result) if jnp.issubdtype(jnp.result_type(out), jnp.floating)]
 
     def pulled_back(varied: dict[int, Any], weights: list[Any]) -> dict[int, Any]:
@@ -69,7 +69,7 @@ def check_gradients(
     forward, backward = outputs, pulled_back
     if jit:
         # Traced with the types that it was written for, since loops and custom rules refuse a mix of precisions.
-        with jax.enable_x64(jax.config.jax_enable_x64 or any(leaf.dtype == np.float64 for leaf in own.values())):
+        with jax.enable_x64(np.float64 in [jnp.result_type(float), *(leaf.dtype for leaf in own.values())]):
             forward = traced_in_float64(outputs, own)
             backward = traced_in_float64(pulled_back, own, jax.eval_shape(outputs, own))
 

@@ -39,7 +39,7 @@ def traced_in_float64(function: Callable[..., Any], *examples: Any) -> Callable[
     """
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
     structure = jax.tree.structure(shapes)
-    return jax.jit(lambda *arguments: structure.unflatten(_replay(traced, *jax.tree.leaves(arguments))))
+    return jax.jit(lambda *arguments: jax.tree.unflatten(structure, _replay(traced, *jax.tree.leaves(arguments))))
 
 
 def _replay(traced: ClosedJaxpr, *arguments: Any) -> list[Any]:
@@ -62,7 +62,8 @@ def _apply(equation: JaxprEqn, *arguments: Any) -> list[Any]:
     if primitive.name == "pure_callback":
         return _on_host(params["callback"], _wide_shapes(params["result_avals"]), *arguments)
     if primitive.name in _FIXED_TYPES:
-        arguments = tuple(value.astype(own.aval.dtype) for value, own in zip(arguments, equation.invars, strict=True))
+        declared: list[Any] = [variable.aval for variable in equation.invars]
+        arguments = tuple(value.astype(own.dtype) for value, own in zip(arguments, declared, strict=True))
     else:
         params = jax.tree.map(_wide_parameter, params)
     results = primitive.bind(*arguments, **params)

@@ -30,7 +30,8 @@ def test_every_setting_that_a_page_names_exists_and_takes_its_value():
 
 def test_every_export_is_documented():
     page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in pb_jax.__all__ if not (getattr(pb_jax, name) and name in page)] == []
+    in_code = set(re.findall(r"(?:`(?:pb_jax\.)?|pb_jax\.)(\w+)", page))  # "load" and "view" are in any page's prose
+    assert [name for name in pb_jax.__all__ if not (hasattr(pb_jax, name) and name in in_code)] == []
 
 
 def test_every_dotted_name_can_be_imported():
@@ -44,7 +45,7 @@ def test_a_listed_signature_is_the_real_one(call):
     real = inspect.signature(getattr(pb_jax, call[1]))
     positional = [name for name, keyword in listed if not keyword]
     assert positional == list(real.parameters)[: len(positional)]
-    assert real.bind(*positional, **{name: None for name, keyword in listed if keyword})
+    real.bind(*positional, **{name: None for name, keyword in listed if keyword})  # raises if they do not fit
 
 
 def test_every_documented_row_is_a_distinct_valid_config(monkeypatch):
