@@ -1,8 +1,10 @@
 """The in-memory cloud that every reader yields, and a re-readable source of such clouds."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +22,13 @@ class PointCloud:
 
     Field names are lower case. Whatever a format calls them, class codes are `label`, colours are `red`,
     `green` and `blue`, and echoes are `intensity`, `return_number` and `number_of_returns`.
+
+    Args:
+        xyz: Coordinates [N, 3], in metres.
+        fields: Arrays [N] by name.
+
+    Example:
+        >>> cloud = PointCloud(np.zeros((2, 3)), {"label": np.array([2, 6])})
     """
 
     xyz: np.ndarray  # [N, 3] float64, metres
@@ -27,6 +36,11 @@ class PointCloud:
 
     def __len__(self) -> int:
         return len(self.xyz)
+
+    def with_label(self, labels: np.ndarray) -> "PointCloud":
+        """Return a copy with other class codes [N]."""
+        # A ChainMap, unlike a merged dict, leaves the other fields undecoded.
+        return PointCloud(self.xyz, ChainMap({LABEL: labels}, cast(Any, self.fields)))
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class Source:
 
 
 def spans(count: int, row_bytes: int = 1) -> Iterator[slice]:
-    """The rows of each chunk of a cloud of `count` points. Very wide rows come in shorter chunks."""
+    """Yield the rows of each chunk of a cloud of `count` points. Very wide rows come in shorter chunks."""
     step = max(1, min(CHUNK_POINTS, _CHUNK_BYTES // max(row_bytes, 1)))
     for start in range(0, count, step):
         yield slice(start, min(start + step, count))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import cache
 
 import numpy as np
 
@@ -14,7 +15,7 @@ NORMAL = ("nx", "ny", "nz")
 # Spelt without underscores, so that ReturnNumber, return_number and "Return Number" are one entry.
 _SPELLINGS = {
     LABEL: "label labels class classes classification classid classcode semantic semantics semanticlabel "
-    "semanticlabels semclass semlabel segment",
+    "semanticlabels semclass semlabel",
     "return_number": "returnnumber returnnum",
     "number_of_returns": "numberofreturns numreturns",
     "gps_time": "gpstime",
@@ -29,13 +30,14 @@ def _plain(stored: str) -> str:
 
 
 def canonical(stored: str) -> str:
+    """Return the standard name of a stored field, such as `label` for "Classification"."""
     return _ALIASES.get(_plain(stored).replace("_", ""), _plain(stored))
 
 
 def canonical_names(stored: Iterable[str], taken: Collection[str] = ()) -> list[str]:
-    """A distinct canonical name for each stored one.
+    """Return a distinct standard name for each stored one, and none of those `taken`.
 
-    Of two fields with one claim, the first that is stored under that very name wins, or else the first. The
+    Of two fields with one standard name, the first that is stored under that very name wins, or else the first. The
     other becomes `extra_<its own name>`.
     """
     stored = list(stored)
@@ -51,6 +53,7 @@ def canonical_names(stored: Iterable[str], taken: Collection[str] = ()) -> list[
 
 
 def require_one_label(name: str, stored: Iterable[str], where: str = "") -> None:
+    """Refuse a cloud in which several fields are named like class codes. `where` says where to rename them."""
     # Data sets disagree: beside `class`, `label` is as often an instance number as a prediction.
     candidates = [field for field in stored if canonical(field) == LABEL]
     if len(candidates) > 1:
@@ -61,16 +64,13 @@ def require_one_label(name: str, stored: Iterable[str], where: str = "") -> None
 
 
 class LazyFields(Mapping[str, np.ndarray]):
-    """Decodes a field on first use, since most of a point record is never looked at."""
+    """A mapping that decodes each field on first use, since most of a point record is never looked at."""
 
     def __init__(self, decoders: Mapping[str, Callable[[], np.ndarray]]) -> None:
-        self._decoders = decoders
-        self._decoded: dict[str, np.ndarray] = {}
+        self._decoders = {name: cache(decode) for name, decode in decoders.items()}
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._decoded:
-            self._decoded[name] = self._decoders[name]()
-        return self._decoded[name]
+        return self._decoders[name]()
 
     def __contains__(self, name: object) -> bool:
         return name in self._decoders

@@ -19,7 +19,7 @@ _NOTES = re.compile(r"(read_?me|licen[cs]e).*\.txt", re.IGNORECASE)
 
 
 def find_clouds(paths: Iterable[Path], options: ReadOptions = DEFAULT_OPTIONS) -> list[Path]:
-    """The given files and the clouds anywhere in the given folders, sorted and each once."""
+    """Return the given files and the clouds anywhere in the given folders, sorted and each once."""
     found = []
     for path in map(Path, paths):
         try:
@@ -53,7 +53,7 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
 
 
 def _without_side_files(files: list[Path], options: ReadOptions) -> list[Path]:
-    """Drops READMEs, tile indexes and the like. A doubtful table among its own kind stays, to be reported."""
+    """Drop READMEs, tile indexes and the like. A doubtful table among its own kind stays, to be reported."""
     clouds, doubtful = [], {}
     for path in files:
         try:

@@ -18,6 +18,7 @@ _SPELLINGS = {
     "ft": "(int(l|ernational)?)?(ft|foot|feet)",
     "us-ft": "(us|survey|ussurvey)(ft|foot|feet)|(ft|foot|feet)us|sft",
 }
+_LABEL_FIELD = re.compile(r"label\s*=\s*(.+)", re.IGNORECASE)
 # For each up axis, the input's axes that become the model's x, y and z. Each is a rotation, never a mirror image.
 _FRAMES = {"z": "x y z", "-z": "x -y -z", "y": "x -z y", "-y": "x z -y", "x": "y z x", "-x": "y -z -x"}
 
@@ -28,6 +29,7 @@ class ReadOptions:
 
     Args:
         columns: The columns of a text file or plain NumPy array, in order, as "x,y,z,label" or a list. `_` skips one.
+            In any format, "label=NAME" takes the classes from the field of that name.
         up: The input's axis that points up: "x", "y" or "z", with a minus sign if it points down.
         units: The unit of the coordinates, in place of what the file states: "m", "cm", "mm", "ft" or "us-ft".
             A pair such as "m,ft" gives the horizontal and the vertical unit.
@@ -50,6 +52,21 @@ class ReadOptions:
         object.__setattr__(self, "columns", None if columns is None else _items(columns))
         object.__setattr__(self, "up", None if up is None else _axis(up))
         object.__setattr__(self, "units", None if units is None else _units(units))
+
+    @property
+    def column_names(self) -> tuple[str, ...] | None:
+        """The names of a table's columns, in order, if they were given."""
+        return tuple(item for item in self.columns or () if not _LABEL_FIELD.fullmatch(item)) or None
+
+    @property
+    def label_field(self) -> str | None:
+        """The NAME of "label=NAME" among the columns."""
+        return next((match[1] for match in map(_LABEL_FIELD.fullmatch, self.columns or ()) if match), None)
+
+    @property
+    def input_axes(self) -> str:
+        """The input's names for the model's x, y and z, such as "xzy"."""
+        return re.sub("[- ]", "", _FRAMES[self.up or "z"])
 
     @property
     def metres_per_unit(self) -> np.ndarray | None:

@@ -7,33 +7,34 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.io.cloud import LABEL
+from pb_jax.io.fields import AXES
 
 FieldsOf = Callable[[slice], Mapping[str, np.ndarray]]
 
 
 def field_taken(name: str, field: str) -> InputError:
+    """Return the error for a class field whose name belongs to other data."""
     return InputError(f"{name}: {field!r} holds other data than a class a point; choose another name with --field")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Prediction:
+    """The fields that one labelled copy gains, handed out chunk by chunk and in order."""
+
     fields_of: FieldsOf
     extras: Sequence[str]  # the float32 fields beside the class
     codes: Sequence[int]
     field: str  # where the class goes: `label`, or the name of a new field
     keep_codes: Sequence[int]
+    holes: int = 0  # rows so far that were not points
 
     @property
     def written_codes(self) -> list[int]:
+        """Every code that the class field may get."""
         return [*self.codes, *self.keep_codes]
 
-    @property
-    def code_type(self) -> np.dtype:
-        """The type of a new field that holds the class."""
-        return np.dtype(np.uint8 if all(0 <= code <= 255 for code in self.written_codes) else np.int32)
-
     def places(self, foreign: Collection[str]) -> dict[str, str]:
-        """The name that each extra gets: never that of a `foreign` field, which no prediction wrote."""
+        """Return the name that each extra gets: never that of a `foreign` field, which no prediction wrote."""
         places = {}
         for name in self.extras:
             places[name] = name
@@ -44,14 +45,31 @@ class Prediction:
     def values(
         self, rows: slice, present: Mapping[str, np.ndarray], places: Mapping[str, str]
     ) -> dict[str, np.ndarray]:
-        """What to write, by the name it is written under, for the rows that now have the fields `present`."""
-        given = self.fields_of(rows)
-        labels = np.asarray(given[LABEL])
-        extras = {place: np.asarray(given[name], np.float32) for name, place in places.items()}
-        if any(each.shape != (rows.stop - rows.start,) for each in [labels, *extras.values()]):
-            raise ValueError(f"the prediction for rows {rows.start} to {rows.stop} is not one value a point")
-        if not np.isin(labels, self.codes).all():  # the class field was sized for the codes
+        """Return what to write, by name, for the file's next `rows`, which now have the fields `present`.
+
+        A row whose x, y and z are all NaN is not a point. It keeps its class, and gets 0 in new fields.
+        """
+        count, first = rows.stop - rows.start, rows.start - self.holes
+        holes = np.isnan([present[axis] for axis in AXES]).all(axis=0) if "x" in present else np.zeros(count, bool)
+        self.holes += int(holes.sum())
+        values = {self.field: np.zeros(count, np.int32)} | {
+            name: np.zeros(count, np.float32) for name in places.values()
+        }
+        if not holes.all():
+            given, points = self._checked(slice(first, rows.stop - self.holes)), ~holes if holes.any() else slice(None)
+            for name, place in {LABEL: self.field, **places}.items():
+                values[place][points] = given[name]
+        if LABEL in present:
+            kept = np.isin(present[LABEL], self.keep_codes) | (
+                holes & np.isfinite(present[LABEL]) & (self.field == LABEL)
+            )
+            values[self.field][kept] = present[LABEL][kept]
+        return values
+
+    def _checked(self, points: slice) -> Mapping[str, np.ndarray]:
+        given = self.fields_of(points)
+        if any(np.shape(given[name]) != (points.stop - points.start,) for name in [LABEL, *self.extras]):
+            raise ValueError(f"the prediction for rows {points.start} to {points.stop} is not one value a point")
+        if not np.isin(given[LABEL], self.codes).all():  # the class field was sized for the codes
             raise ValueError(f"the prediction has labels that are not among the codes {list(self.codes)}")
-        if len(self.keep_codes) and LABEL in present:
-            labels = np.where(np.isin(present[LABEL], self.keep_codes), present[LABEL], labels)
-        return {self.field: labels.astype(np.int32), **extras}
+        return given

@@ -11,6 +11,7 @@ LONGEST_LINE = 1 << 20  # bytes, so that a file without line ends is not read wh
 
 
 def open_input(path: Path) -> BinaryIO:
+    """Open a file for reading, or raise `InputError` if it is missing, unreadable or empty."""
     try:
         if path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty")
@@ -20,19 +21,22 @@ def open_input(path: Path) -> BinaryIO:
 
 
 def size_of(stream: BinaryIO) -> int:
+    """Return the size of an open file in bytes."""
     return os.fstat(stream.fileno()).st_size
 
 
 def cut_off(stream: BinaryIO, detail: str) -> InputError:
+    """Return the error for a damaged file."""
     return InputError(f"{stream.name}: the file is cut off or damaged: {detail}")
 
 
 def wrong_count(stream: BinaryIO, claimed: int, held: int | str, what: str = "points") -> InputError:
+    """Return the error for a header whose count is not what the file holds."""
     return cut_off(stream, f"its header promises {claimed} {what}, but it holds {held}")
 
 
 def read_at(stream: BinaryIO, start: int, size: int, what: str) -> bytes:
-    """Exactly `size` bytes. The check comes first, so that a wild size allocates nothing."""
+    """Return exactly `size` bytes. The check comes first, so that a wild size allocates nothing."""
     if not 0 <= start <= start + size <= size_of(stream):
         raise cut_off(stream, f"it ends inside its {what}")
     stream.seek(start)
@@ -40,5 +44,6 @@ def read_at(stream: BinaryIO, start: int, size: int, what: str) -> bytes:
 
 
 def copy_bytes(source: BinaryIO, target: BinaryIO, start: int, stop: int) -> None:
+    """Copy a range of bytes in blocks."""
     for at in range(start, stop, BLOCK_BYTES):
         target.write(read_at(source, at, min(BLOCK_BYTES, stop - at), "data"))

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,28 +16,37 @@ from pb_jax.errors import InputError
 from pb_jax.io.atomic import atomic_path
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.fields import AXES, canonical
-from pb_jax.io.formats import COPIED, WRITTEN, column_keywords, format_of, module_of, ply
+from pb_jax.io.formats import WRITTEN, column_keywords, format_of, module_of, ply
+from pb_jax.io.formats.summary import Column, summarise
 from pb_jax.io.options import DEFAULT_OPTIONS, ReadOptions
 from pb_jax.io.prediction import FieldsOf, Prediction
-from pb_jax.io.reading import array_source, file_source, stored_source
+from pb_jax.io.reading import crs_of, file_source, stored_array, stored_source
+from pb_jax.io.sidecars import copy_sidecars, sidecars_to_copy
 from pb_jax.io.streams import open_input
-from pb_jax.io.summary import Column, summarise
 
 
-def write_cloud(path: Path, cloud: PointCloud) -> None:
-    """Writes a new LAS, LAZ or PLY file."""
+def write_cloud(path: Path | str, cloud: PointCloud) -> None:
+    """Write a cloud to a new LAS, LAZ or PLY file, without a coordinate system.
+
+    Args:
+        path: The file, whose suffix picks the format.
+        cloud: The points and their fields. In LAS, colours and a fractional intensity are scaled to 16 bits.
+
+    Example:
+        >>> write_cloud("tile.ply", read_cloud("tile.laz"))
+    """
     path = Path(path)
     _check_target(path)
-    source = array_source(cloud, str(path))
+    source = stored_array(cloud, str(path))
     summary = summarise(source.chunks())
     with _output(path) as out:
         module_of(path).write(out, path, summary, source.chunks())
 
 
 def labelled_name(path: Path) -> Path:
-    """The name, without a folder, of a labelled copy of `path`. A copy has no COPC index, so it drops `.copc`."""
+    """Return the name, without a folder, of a labelled copy of `path`. It has no COPC index, so no `.copc`."""
     name = Path(re.sub(r"(?i)(?<=.)\.copc(?=\.laz$)", "", Path(path).name))
-    return name if format_of(name) in COPIED else name.with_suffix(".laz")
+    return name.with_suffix(".laz") if format_of(name) == "e57" else name
 
 
 def check_writable(
@@ -48,9 +58,9 @@ def check_writable(
     keep_codes: Sequence[int] = (),
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
-    """Raises those refusals of `write_labelled` that need no prediction. Writes nothing."""
+    """Raise the errors of `write_labelled` that need no prediction, without writing anything."""
     source, target = Path(source), Path(target)
-    points = file_source(source, options)
+    points = file_source(source, options, strict=False)
     _check_target(target, format_of(source))
     real = target.resolve()  # also through `..` after a folder that is yet to be made
     if real.exists() and real.samefile(source):
@@ -61,12 +71,8 @@ def check_writable(
     strictest = module_of(target) if format_of(target) == "las" and field is None else ply
     strictest.check_codes(target, [*codes, *keep_codes])
     if format_of(source) == format_of(target) == "las":
-        from pb_jax.io.formats import las, las_copy
-
         with open_input(source) as stream:
-            las_copy.point_format_for(stream, codes if field is None else ())
-            if las.is_laz(target):
-                las_copy.check_compressible(stream)
+            module_of(source).check_copy(stream, target, codes if field is None else ())
 
 
 def _check_field(source: Source, field: str) -> None:
@@ -86,7 +92,7 @@ def write_labelled(
     keep_codes: Sequence[int] = (),
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
-    """Copies every point of `source`, in order, to `target` with a prediction.
+    """Copy every point of `source`, in order, to `target` with a prediction, and its sidecar files beside it.
 
     `fields_of(rows)` gives those rows' `label`, each one of `codes`, and any float32 fields to add. It is
     called for the first row alone, to learn the names, and then once for each chunk. With `field`, the class
@@ -96,23 +102,21 @@ def write_labelled(
     check_writable(source, target, codes, field=field, keep_codes=keep_codes, options=options)
     extras = [name for name in fields_of(slice(0, 1)) if name != LABEL]
     prediction = Prediction(fields_of, extras, codes, field or LABEL, keep_codes)
+    sidecars = sidecars_to_copy(source, target)
     with open_input(source) as stream, _output(target) as out:
-        if format_of(source) != format_of(target):
-            earlier = module_of(source).replaceable_fields(stream) if format_of(source) in WRITTEN else set()
-            _convert(stored_source(source, options.columns), earlier, out, target, prediction)
-        elif format_of(source) == "las":
-            from pb_jax.io.formats import las, las_copy
-
-            las_copy.copy(stream, out, las.is_laz(target), prediction)
+        if format_of(source) == format_of(target):
+            module_of(source).copy(stream, out, prediction, **column_keywords(source, options.column_names))
         else:
-            module_of(source).copy(stream, out, prediction, **column_keywords(source, options.columns))
+            earlier = module_of(source).replaceable_fields(stream) if format_of(source) in WRITTEN else set()
+            _convert(stored_source(source, options), earlier, out, target, prediction)
+        copy_sidecars(sidecars)
 
 
 def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path, prediction: Prediction) -> None:
-    summary = summarise(source.chunks())
+    summary = summarise(source.chunks(), crs_of(source.files[0], source.options))
     places = prediction.places(summary.columns.keys() - replaceable)
     codes = prediction.written_codes
-    columns = summary.columns | {prediction.field: Column(np.dtype(np.int32), (min(codes), max(codes)))}
+    columns = summary.columns | {prediction.field: Column(np.dtype(np.int32), min(codes), max(codes), whole=True)}
     columns |= dict.fromkeys(places.values(), Column(np.dtype(np.float32)))
 
     def labelled() -> Iterator[PointCloud]:
@@ -125,9 +129,15 @@ def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path,
 
 
 def _check_target(target: Path, source_format: str = "") -> None:
-    if format_of(target) not in WRITTEN and not (format_of(target) == source_format and source_format in COPIED):
+    if format_of(target) not in WRITTEN and (format_of(target) != source_format or source_format == "e57"):
         raise InputError(
             f"{target}: unsupported output type; write .las, .laz or .ply, or label a file in its own format (not E57)"
+        )
+    if target.name.lower().endswith(".copc.laz"):
+        plain = shlex.quote(str(target.with_name(labelled_name(target).name)))
+        raise InputError(
+            f"{target}: COPC is not written; write {plain}, and then run: pdal translate {plain} "
+            f"{shlex.quote(str(target))} --writers.copc.forward=all --writers.copc.extra_dims=all"
         )
     # os.path answers False where pathlib would raise, under a folder that cannot be entered.
     folder = next(parent for parent in target.absolute().parents if os.path.lexists(parent))
@@ -138,7 +148,7 @@ def _check_target(target: Path, source_format: str = "") -> None:
 
 
 class _File(io.FileIO):
-    """Remembers why a write failed, which lazrs does not pass on."""
+    """A file that remembers why a write failed, which lazrs does not pass on."""
 
     failure: OSError | None = None
 

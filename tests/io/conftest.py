@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import laspy
 import numpy as np
 import pytest
@@ -82,7 +84,7 @@ def refused(tmp_path):
 def make_e57(tmp_path):
     """Each scan is its columns and its entries, as nested dictionaries. Integer columns get integer fields."""
 
-    def make(*scans):
+    def make(*scans, crs=""):
         library = pytest.importorskip("pye57").libe57
 
         def node(value):
@@ -95,14 +97,16 @@ def make_e57(tmp_path):
                 return library.IntegerNode(image, 0, 0, 65535)
             return library.FloatNode(image, 0.0 if isinstance(value, np.ndarray) else float(value))
 
-        with pytest.importorskip("pye57").E57(str(path := tmp_path / "in.e57"), "w") as file:
-            image = file.image_file
+        with closing(library.ImageFile(str(path := tmp_path / "in.e57"), "w")) as image:
+            image.extensionsAdd("", library.E57_V1_0_URI)
+            image.root().set("coordinateMetadata", library.StringNode(image, crs))
+            image.root().set("data3D", listed := library.VectorNode(image, True))
             image.extensionsAdd("las", "urn:las")
             for columns, entries in scans:
                 scan, count = node(entries), len(next(iter(columns.values())))
                 points = library.CompressedVectorNode(image, node(columns), library.VectorNode(image, True))
                 scan.set("points", points)
-                file.data3d.append(scan)
+                listed.append(scan)
                 arrays, buffers = {k: v.astype(float) for k, v in columns.items()}, library.VectorSourceDestBuffer()
                 for name, array in arrays.items():
                     buffers.append(library.SourceDestBuffer(image, name, array, count, True, True))

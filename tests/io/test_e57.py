@@ -1,3 +1,4 @@
+import laspy
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -32,7 +33,29 @@ def test_colours_agree_whatever_their_depth(make_e57):
 
     fields = read_cloud(make_e57(scan(255, intensity=np.ones(10)), scan(65535))).fields
     assert fields["red"].tolist() == [4369 * step for step in range(10)] * 2
-    assert "intensity" not in fields  # the second scan has none
+    assert_allclose(fields["intensity"], [1] * 10 + [np.nan] * 10)  # the second scan has none
+
+
+def lit(high):
+    limits = {"intensityLimits": {"intensityMinimum": -high, "intensityMaximum": high}}
+    return ALONG_X | {"intensity": np.linspace(-high, high / 2, 10)}, limits
+
+
+def test_intensities_are_scaled_by_each_scans_limits(make_e57):
+    fields = read_cloud(make_e57(lit(1), lit(2047))).fields
+    assert_allclose(fields["intensity"], np.tile(np.linspace(0, 0.75, 10), 2), atol=1e-6)
+
+
+def test_a_scan_without_colour_leaves_the_others_theirs(make_e57):
+    colour = {f"color{name}": np.full(10, 500) for name in ("Red", "Green", "Blue")}
+    assert read_cloud(make_e57((ALONG_X, {}), (ALONG_X | colour, {}))).fields["blue"].tolist() == [0] * 10 + [500] * 10
+
+
+def test_a_copy_has_the_coordinate_system_and_16_bit_intensity(make_e57, predict, tmp_path):
+    predict(make_e57(lit(1), crs="EPSG:32631"), tmp_path / "out.laz")
+    copy = laspy.read(tmp_path / "out.laz")
+    assert copy.header.parse_crs().name == "WGS 84 / UTM zone 31N"
+    assert_allclose(copy.intensity, np.linspace(0, 0.75, 10) * 65535, atol=0.51)
 
 
 def test_it_cannot_be_written(make_e57):

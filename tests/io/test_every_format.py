@@ -39,6 +39,30 @@ def test_labelled_copies(kind, make_file, random_columns, predict, small_chunks,
     assert_points(read_cloud(target), columns | fields)
 
 
+@pytest.mark.parametrize("kind", ["ascii.ply", "binary_big_endian.ply", "records.npy", "stored.npz", "blanks.xyz"])
+def test_holes_are_not_points_and_stay_in_a_copy(kind, make_file, random_columns, predict, small_chunks, tmp_path):
+    columns, holes = random_columns(0, 30), np.isin(np.arange(30), [0, *range(7, 14), 20])
+    for axis in "xyz":
+        columns[axis][holes] = np.nan
+    fields = predict(source := make_file(kind, columns), target := tmp_path / "out" / kind)
+    assert_points(read_cloud(target), {name: each[~holes] for name, each in columns.items()} | fields)
+    if source.suffix == ".npy":
+        assert_array_equal(np.load(target)["label"][holes], columns["label"][holes])
+
+
+@pytest.mark.parametrize("kind", ["ascii.ply", "binary.pcd", "records.npy", "stored.npz", "blanks.xyz"])
+def test_segment_holds_classes_only_on_request(kind, make_file, random_columns, predict, tmp_path, caplog):
+    columns = random_columns(0, 9)
+    columns["segment"] = columns.pop("label")
+    source = make_file(kind, columns)
+    with caplog.at_level("INFO", "pb_jax"):
+        assert "label" not in read_cloud(source).fields
+    assert "--columns label=segment" in caplog.text
+    assert_array_equal(read_cloud(source, "label=Segment").fields["label"], columns["segment"])
+    fields = predict(source, target := tmp_path / "out" / kind)
+    assert_points(read_cloud(target), columns | fields)
+
+
 def test_a_cloud_without_labels_gains_them(kind, make_file, random_columns, predict, tmp_path):
     columns = {axis: random_columns(0, 9)[axis] for axis in "xyz"}
     target = tmp_path / "out" / labelled_name(source := make_file(kind, columns))
@@ -90,7 +114,8 @@ def test_real_files_are_read_and_labelled(real_data, predict, tmp_path):
     assert set(clouds) == {
         path for path in real_data.rglob("*.*") if path.suffix not in (".md", ".tsv", ".prj", ".wdp")
     }
-    for source in (path for path in clouds if path.suffix not in (".las", ".laz")):  # those have a stricter test
+    # LAS has a stricter test, and some of the cases are there to be refused.
+    for source in (path for path in clouds if path.suffix not in (".las", ".laz") and path.parent.name != "cases"):
         target = tmp_path / labelled_name(source)
         fields, before = predict(source, target), read_cloud(source)
         after = read_cloud(target)

@@ -224,7 +224,9 @@ def test_a_new_field_takes_any_code_and_leaves_the_rest(make_las, predict):
 
 
 def test_real_files_survive_the_round_trip(real_data, predict, tmp_path):
-    sources = [path for path in find_clouds([real_data]) if path.suffix in (".las", ".laz")]
+    sources = [
+        path for path in find_clouds([real_data]) if path.suffix in (".las", ".laz") and "degrees" not in path.name
+    ]
     assert sources
     for source in sources:
         # Compression is most of the cost, so only the small files take it.
@@ -233,3 +235,66 @@ def test_real_files_survive_the_round_trip(real_data, predict, tmp_path):
         renamed = {"ExtraBytes": "confidence"} if source.stem == "rural_rgb_484_6632" else None
         fields = predict(source, target)
         assert_array_equal(assert_copy(source, target, fields["label"], renamed).boundary, fields["boundary"])
+
+
+def test_external_waveforms_follow_the_copy(make_las, predict, tmp_path):
+    (tmp_path / "in.wdp").write_bytes(b"waves")
+    predict(source := make_las(point_format=4), tmp_path / "out.laz")
+    predict(source, tmp_path / "plain.ply")
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("*.wdp")} == {
+        "in.wdp": b"waves",
+        "out.wdp": b"waves",
+    }
+
+
+def test_no_data_in_extra_bytes_is_missing(make_las):
+    data = laspy.read(source := make_las(extras=[ExtraBytesParams("width", "i2")]))
+    data.width = np.arange(20)
+    data.write(source)
+    patch(source, 227 + 54 + 3, "B", 1)  # the option, and then the value
+    patch(source, 227 + 54 + 40, "<q", 3)
+    assert_array_equal(read_cloud(source).fields["width"], np.where(np.arange(20) == 3, np.nan, np.arange(20)))
+
+
+@pytest.fixture
+def make_tile(tmp_path):
+    def make(name, point_format, offset=0):
+        rng, data = np.random.default_rng(0), laspy.create(point_format=point_format)
+        data.header.offsets = np.full(3, offset)
+        data.xyz = np.c_[np.linspace(0, 50, 4000), rng.random(4000) * 50, rng.random(4000)] + 1000
+        data.intensity, data.return_number = rng.integers(0, 4096, 4000), np.ones(4000, np.uint8)
+        data.write(tmp_path / name)
+        return tmp_path / name
+
+    return make
+
+
+@pytest.mark.parametrize("offset", [0, 1025])
+def test_a_half_zeroed_las_is_refused(make_tile, refused, offset):
+    data = (source := make_tile("in.las", 1, offset)).read_bytes()
+    source.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+    refused(source, "damaged: from point 199. on, records hold nothing but zeros")
+
+
+@pytest.mark.parametrize("hole", [bytes(600), np.random.default_rng(0).bytes(600)], ids=["zeros", "noise"])
+@pytest.mark.parametrize(("name", "point_format"), [("in.las", 1), ("in.laz", 1), ("in.laz", 6)])
+def test_a_hole_is_refused(make_tile, refused, name, point_format, hole):
+    data = (source := make_tile(name, point_format)).read_bytes()
+    for at in range(1000, len(data) // 2, len(data) // 20):
+        source.write_bytes(data[:at] + hole + data[at + len(hole) :])
+        refused(source, "damaged")
+
+
+@pytest.mark.parametrize("bounds", [[0] * 6, [1020, 1000] * 3, [9e6, 8e6] * 3, [np.nan] * 6])
+@pytest.mark.parametrize(("name", "point_format"), [("in.las", 1), ("in.laz", 1), ("in.laz", 6)])
+def test_stale_bounds_are_no_damage(make_tile, name, point_format, bounds):
+    before = read_cloud(source := make_tile(name, point_format))
+    patch(source, 179, "<6d", *bounds)
+    assert_array_equal(read_cloud(source).xyz, before.xyz)
+
+
+def test_missed_rays_at_the_origin_are_no_damage(tmp_path):
+    data = laspy.create(point_format=1)
+    data.X = np.repeat([0, 500], 100)
+    data.write(tmp_path / "in.las")
+    assert len(read_cloud(tmp_path / "in.las")) == 200

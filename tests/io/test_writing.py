@@ -9,7 +9,7 @@ from pb_jax.io import PointCloud, check_writable, read_cloud, write_cloud, write
 
 XYZ = np.random.default_rng(0).random((20, 3)) * 1000 + [5e5, 5e6, 0]
 COUNTS = np.arange(20)
-FIELDS = {"label": COUNTS * 10, "red": COUNTS, "green": COUNTS + 1, "blue": COUNTS + 2, "height": COUNTS / 3}
+FIELDS = {"label": COUNTS * 10, "height": COUNTS / 3}
 FIELDS |= {"intensity": COUNTS * 100.0, "return_number": COUNTS % 4, "edge": COUNTS > 5}
 
 
@@ -36,11 +36,32 @@ def test_the_las_scale_suits_the_extent(tmp_path, extent):
     assert_allclose(read_cloud(tmp_path / "a.las").xyz, xyz, rtol=0, atol=max(extent * 1e-9, 1e-8))
 
 
-def test_values_that_a_las_dimension_would_round_go_into_extra_bytes(tmp_path, small_chunks):
-    values = np.where(COUNTS == 10, 0.5, 1)
-    write_cloud(tmp_path / "a.las", PointCloud(XYZ, dict.fromkeys(["intensity", "red", "green", "blue"], values)))
+@pytest.mark.parametrize(
+    ("values", "stored"),
+    [([0, 200], [0, 51400]), ([0.2, 1], [13107, 65535]), ([0, 300], [0, 300]), ([np.nan, 255], [0, 65535])],
+)
+def test_las_colours_have_16_bits(tmp_path, values, stored):
+    write_cloud(tmp_path / "a.las", PointCloud(XYZ[:2], dict.fromkeys(["red", "green", "blue"], np.array(values))))
+    assert laspy.read(tmp_path / "a.las").green.tolist() == stored
+
+
+@pytest.mark.parametrize(
+    ("values", "stored"), [([0.2, 1], [13107, 65535]), ([-2048, 2047], [0, 65535]), ([np.nan, 900.4], [0, 900])]
+)
+def test_an_intensity_that_las_would_round_is_scaled_and_also_kept(tmp_path, values, stored):
+    write_cloud(tmp_path / "a.las", PointCloud(XYZ[:2], {"intensity": np.array(values)}))
     fields = read_cloud(tmp_path / "a.las").fields
-    assert_array_equal([fields["extra_intensity"], fields["red"]], [values, values])
+    assert_array_equal([fields["intensity"], fields["extra_intensity"]], [stored, values])
+
+
+@pytest.mark.parametrize(("name", "time", "adjusted"), [("Scan Angle", 3.9e8, 1), ("ScanAngleRank", 4e5, 0)])
+def test_times_and_angles_get_their_las_encoding(tmp_path, predict, name, time, adjusted):
+    (tmp_path / "a.csv").write_text(f"X,Y,Z,GpsTime,{name}\n1.5,2,3,{time},-20\n2.5,3,4,{time},7.5\n")
+    predict(tmp_path / "a.csv", tmp_path / "b.laz")
+    write_cloud(tmp_path / "c.laz", read_cloud(tmp_path / "b.laz"))
+    for copy in map(laspy.read, [tmp_path / "b.laz", tmp_path / "c.laz"]):
+        assert (copy.header.global_encoding.gps_time_type, copy.gps_time[0]) == (adjusted, time)
+        assert_allclose(copy.scan_angle * 0.006, [-20, 7.5], atol=0.003)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +102,12 @@ def test_the_input_is_never_overwritten(make_las, predict, tmp_path, name):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("a.txt", "unsupported"), ("dir.las", "is a folder"), ("in.las/a.las", "not a folder")],
+    [
+        ("a.txt", "unsupported"),
+        ("a.COPC.laz", r"pdal translate \S*/a\.laz"),
+        ("dir.las", "is a folder"),
+        ("in.las/a.las", "not a folder"),
+    ],
 )
 def test_unusable_targets(make_las, tmp_path, name, cause):
     (tmp_path / "dir.las").mkdir()

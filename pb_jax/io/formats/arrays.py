@@ -171,7 +171,8 @@ def _archive_fields(stream: BinaryIO, archive: zipfile.ZipFile, given: Sequence[
     axes, count = AXES if fields else (), first.shape[0]
     stored: dict[tuple[_Array, int], str] = {}  # each further field's name, by its array and column
     for array in (each for each in arrays if each not in fields):
-        key, width = array.key, array.width
+        # In Pointcept's layout, unlike elsewhere, `segment` holds classes.
+        key, width = LABEL if (first.key, array.key) == ("coord", "segment") else array.key, array.width
         fits = array.shape[:1] == (count,) and len(array.shape) <= 2 and width <= naming.MOST_COLUMNS
         if fits and _is_numeric(array.dtype):
             names = {1: [key], 3: _TRIPLES.get(key.lower())}.get(width)

@@ -11,9 +11,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from pb_jax.errors import InputError
-from pb_jax.io.cloud import COLOUR, PointCloud, spans
-from pb_jax.io.extras import optional
+from pb_jax.io import units
+from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, spans
+from pb_jax.io.encoding import encode
 from pb_jax.io.fields import AXES, canonical_names, require_one_label
+from pb_jax.io.formats import optional
 from pb_jax.io.formats.columns import MOST_COLUMNS
 from pb_jax.io.streams import cut_off, read_at, size_of, wrong_count
 
@@ -28,7 +30,7 @@ _INT32 = np.iinfo(np.int32)
 
 @contextmanager
 def _scans(stream: BinaryIO) -> Iterator[tuple[Any, Any, list[Any]]]:
-    """The library, the open file, and the scans that have points."""
+    """Yield the library, the open file, and the scans that have points."""
     if read_at(stream, 0, 8, "header") != b"ASTM-E57":
         raise InputError(f"{stream.name}: not an E57 file (it does not start with 'ASTM-E57')")
     library = optional("pye57", "e57", stream.name).libe57
@@ -44,25 +46,43 @@ def _scans(stream: BinaryIO) -> Iterator[tuple[Any, Any, list[Any]]]:
 
 
 def count_points(stream: BinaryIO) -> int:
+    """Return the number of points that the scans state, with rays that have no position."""
     with _scans(stream) as (_, _, scans):
         return sum(scan["points"].childCount() for scan in scans)
 
 
+def stated_crs(stream: BinaryIO) -> list[units.Crs]:
+    """Return the file's coordinate system if it is in metres, as the standard has all E57 coordinates."""
+    with _scans(stream) as (_, image, _):
+        text = image.root()["coordinateMetadata"].value() if image.root().isDefined("coordinateMetadata") else ""
+    crs = units.from_wkt(encode(str(text)))
+    return [crs] if not crs.unusable and (crs.metres_per_unit == 1).all() else []
+
+
 def read(stream: BinaryIO) -> Iterator[PointCloud]:
+    """Yield the points of each scan in chunks. All chunks have the fields that any scan has."""
     with _scans(stream) as (library, image, scans):
         prototypes = [_prototype(library, scan) for scan in scans]
         names = _field_names(stream.name, prototypes)
+        scaled = [*_COLOURS, *(["intensity"] if any(_stated_limits(scan, "intensity") for scan in scans) else [])]
         for index, (scan, nodes) in enumerate(zip(scans, prototypes, strict=True)):
             state = next((state for state, axes in _SYSTEMS.items() if nodes.keys() >= set(axes)), None)
             if state is None:
                 raise InputError(f"{stream.name}: scan {index + 1} has neither Cartesian nor spherical coordinates")
-            wanted = [*_SYSTEMS[state], *([state] if state in nodes else []), *names]
+            wanted = [
+                *_SYSTEMS[state],
+                *([state] if state in nodes else []),
+                *(each for each in names if each in nodes),
+            ]
+            limits = {each: _limits(library, scan, each, nodes[each]) for each in scaled if each in nodes}
             for columns in _chunks(stream, library, image, scan, wanted):
                 # A ray without an echo has no position. Selecting also copies out of the reused buffers.
                 valid = columns.get(state, np.zeros(len(columns[wanted[0]]))) == 0
                 xyz = np.column_stack([columns[axis][valid] for axis in _SYSTEMS[state]])
                 fields = {
-                    name: _field(library, scan, stored, nodes[stored], columns[stored][valid])
+                    name: _field(library, stored, nodes[stored], columns[stored][valid], limits.get(stored))
+                    if stored in nodes
+                    else _missing(name, len(xyz))
                     for stored, name in names.items()
                 }
                 xyz = _posed(stream.name, scan, _cartesian(xyz) if state.startswith("spherical") else xyz)
@@ -70,7 +90,7 @@ def read(stream: BinaryIO) -> Iterator[PointCloud]:
 
 
 def _prototype(library: Any, scan: Any) -> dict[str, Any]:
-    """The numeric fields of a scan's points."""
+    """Return the numeric fields of a scan's points."""
     prototype = library.StructureNode(scan["points"].prototype())
     names = (prototype.get(index).elementName() for index in range(prototype.childCount()))
     numeric = (library.FloatNode, library.IntegerNode, library.ScaledIntegerNode)
@@ -78,9 +98,9 @@ def _prototype(library: Any, scan: Any) -> dict[str, Any]:
 
 
 def _field_names(name: str, prototypes: list[dict[str, Any]]) -> dict[str, str]:
-    """The canonical name of each field that every scan has."""
-    shared = [each for each in prototypes[0] if all(each in other for other in prototypes)] if prototypes else []
-    stored = [each for each in shared if not each.startswith(("cartesian", "spherical"))]
+    """Return the standard name of each field that any scan has."""
+    present = dict.fromkeys(each for prototype in prototypes for each in prototype)
+    stored = [each for each in present if not each.startswith(("cartesian", "spherical"))]
     if len(stored) > MOST_COLUMNS:
         raise InputError(f"{name}: {len(stored)} fields are more than the limit of {MOST_COLUMNS}")
     # An extension's fields have a prefix, as in `nor:normalX`.
@@ -103,14 +123,32 @@ def _chunks(stream: BinaryIO, library: Any, image: Any, scan: Any, names: list[s
         raise wrong_count(stream, count, held)
 
 
-def _field(library: Any, scan: Any, stored: str, node: Any, values: np.ndarray) -> np.ndarray:
-    if stored in _COLOURS:  # each scan has limits of its own
-        limits = [f"colorLimits/{stored}{end}" for end in ("Minimum", "Maximum")]
-        if all(map(scan.isDefined, limits)):
-            low, high = (_number(scan[each]) for each in limits)
-        else:
-            low, high = (node.minimum(), node.maximum()) if isinstance(node, library.IntegerNode) else (0, 1)
-        return np.rint(np.clip(np.nan_to_num((values - low) / ((high - low) or 1)), 0, 1) * 65535).astype(np.uint16)
+def _missing(name: str, count: int) -> np.ndarray:
+    """Return the values of a field that a scan lacks."""
+    if name in (*COLOUR, "return_number", "number_of_returns"):
+        return np.zeros(count, np.uint16)  # as in LAS
+    return np.full(count, -1, np.int32) if name == LABEL else np.full(count, np.nan, np.float32)
+
+
+def _stated_limits(scan: Any, stored: str) -> tuple[float, float] | None:
+    """Return the least and greatest colour or intensity that a scan's sensor can give, if it says."""
+    paths = [f"{'color' if stored in _COLOURS else stored}Limits/{stored}{end}" for end in ("Minimum", "Maximum")]
+    low, high = (_number(scan[path]) for path in paths) if all(map(scan.isDefined, paths)) else (0, 0)
+    return (low, high) if 0 < high - low < 1e30 else None  # some writers state the whole range of a float
+
+
+def _limits(library: Any, scan: Any, stored: str, node: Any) -> tuple[float, float]:
+    own = (node.minimum(), node.maximum()) if isinstance(node, library.IntegerNode) else (0, 1)
+    return _stated_limits(scan, stored) or own
+
+
+def _field(library: Any, stored: str, node: Any, values: np.ndarray, limits: tuple[float, float] | None) -> np.ndarray:
+    """Return the values in their type. With `limits`, an intensity runs from 0 to 1, and a colour has 16 bits."""
+    if limits:
+        shares = (values - limits[0]) / ((limits[1] - limits[0]) or 1)
+        if stored == "intensity":
+            return shares.astype(np.float32)
+        return np.rint(np.clip(np.nan_to_num(shares), 0, 1) * 65535).astype(np.uint16)
     if isinstance(node, library.IntegerNode):
         narrow = _INT32.min <= node.minimum() and node.maximum() < _INT32.max
         return values.astype(np.int32 if narrow else np.int64) + (stored == "returnIndex")  # which counts from 0

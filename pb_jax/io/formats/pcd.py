@@ -16,9 +16,8 @@ import numpy as np
 from pb_jax.errors import InputError
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, spans
 from pb_jax.io.encoding import decode
-from pb_jax.io.extras import optional
 from pb_jax.io.fields import AXES, canonical_names, require_one_label
-from pb_jax.io.formats import records
+from pb_jax.io.formats import optional, records
 from pb_jax.io.formats.columns import SKIP, check_width
 from pb_jax.io.prediction import Prediction
 from pb_jax.io.streams import LONGEST_LINE, cut_off, read_at, size_of, wrong_count

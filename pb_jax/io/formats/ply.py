@@ -1,5 +1,6 @@
 """Reads PLY files, writes new ones, and copies them with a prediction."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -7,6 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pb_jax.errors import InputError
+from pb_jax.io import units
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud
 from pb_jax.io.fields import AXES, NORMAL
 from pb_jax.io.formats.ply_body import text_rows, vertex_bytes
@@ -22,19 +24,28 @@ from pb_jax.io.formats.records import (
     typed_columns,
     write_lines,
 )
+from pb_jax.io.formats.summary import Column, Summary
 from pb_jax.io.prediction import Prediction
 from pb_jax.io.streams import copy_bytes, size_of
-from pb_jax.io.summary import Column, Summary
 
 _WELL_KNOWN = {*AXES, *COLOUR, *NORMAL, "alpha"}
 _INT32 = np.iinfo(np.int32)
+_UNITS = re.compile(rb"comment metres_per_unit" + rb" (\d+\.?\d*(?:e-\d\d)?)" * 3)
 
 
 def count_points(stream: BinaryIO) -> int:
+    """Return the number of vertices that the header states."""
     return read_header(stream).vertex.count
 
 
+def stated_crs(stream: BinaryIO) -> list[units.Crs]:
+    """Return the units that `write` left in a comment."""
+    matches = map(_UNITS.fullmatch, read_header(stream).lines)
+    return [units.Crs(float(match[1]), float(match[2]), float(match[3])) for match in matches if match]
+
+
 def read(stream: BinaryIO) -> Iterator[PointCloud]:
+    """Yield the vertices in chunks."""
     header = read_header(stream)
     if header.order:
         start, _ = vertex_bytes(stream, header)
@@ -46,18 +57,22 @@ def read(stream: BinaryIO) -> Iterator[PointCloud]:
                 yield cloud_of(typed_columns(stream.name, rows, lines, header.types))
 
 
-def check_codes(target: Path, codes: Iterable[int]) -> None:
+def check_codes(target: Path, codes: Iterable[float]) -> None:
+    """Refuse class codes that PLY cannot hold."""
     if beyond := [code for code in codes if not _INT32.min <= code <= _INT32.max]:
         raise InputError(f"{target}: the class code {beyond[0]} does not fit the 32 bits of a PLY integer")
 
 
 def write(out: BinaryIO, target: Path, summary: Summary, chunks: Iterable[PointCloud]) -> None:
-    """A binary file with double-precision coordinates."""
-    if LABEL in summary.columns:
-        check_codes(target, summary.columns[LABEL].whole or ())
+    """Write a binary file with double-precision coordinates, and their unit in a comment unless it is the metre."""
+    if label := summary.columns.get(LABEL):
+        check_codes(target, [label.low, label.high])
     types: dict[str, np.dtype] = dict.fromkeys(AXES, np.dtype(np.float64))
     types |= {name: _storable(name, column) for name, column in summary.columns.items()}
-    lines = [b"ply", b"format binary_little_endian 1.0", b"element vertex %d" % summary.count]
+    lines = [b"ply", b"format binary_little_endian 1.0"]
+    size, _ = units.true_scale(summary.crs, (summary.low + summary.high)[:2] / 2)
+    lines += [b"comment metres_per_unit %r %r %r" % tuple(size.tolist())] if (size != 1).any() else []
+    lines += [b"element vertex %d" % summary.count]
     lines += [property_line(_stored(name), dtype) for name, dtype in types.items()]
     out.write(b"\n".join([*lines, b"end_header\n"]))
     for chunk in chunks:
@@ -78,13 +93,13 @@ def _stored(name: str) -> str:
 
 
 def replaceable_fields(stream: BinaryIO) -> set[str]:
-    """Those that an earlier prediction may have left."""
+    """Return the fields that an earlier prediction may have left."""
     properties = read_header(stream).properties
     return {name for name, each in properties.items() if (each.name, each.dtype) == (_stored(name), "f4")}
 
 
 def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
-    """The file in its own encoding, with the prediction in place of or after the vertex properties."""
+    """Write the file in its own encoding, with the prediction in place of or after the vertex properties."""
     header = read_header(stream)
     places = prediction.places(header.properties.keys() - replaceable_fields(stream))
     types = header.types | {prediction.field: label_type(header.types.get(prediction.field), prediction.codes)}

@@ -11,7 +11,7 @@ from pb_jax.io.streams import BLOCK_BYTES, cut_off, read_at, size_of, wrong_coun
 
 
 def vertex_bytes(stream: BinaryIO, header: Header) -> tuple[int, int]:
-    """Where the vertices of a binary file start and stop."""
+    """Return where the vertices of a binary file start and stop."""
     bounds = [header.size]
     for element in header.elements:
         bounds.append(_end_of(stream, element, bounds[-1], header.order))
@@ -57,7 +57,7 @@ def _rows_of(element: Element) -> str:
 
 
 def text_rows(stream: BinaryIO, header: Header) -> Iterator[tuple[Element, slice, list[str]]]:
-    """The non-blank lines of an ASCII file, in chunks, element by element."""
+    """Yield the non-blank lines of an ASCII file, in chunks, element by element."""
     check_last_number(stream)
     remaining = filled_lines(stream, header.size)
     for element in (each for each in header.elements if each.properties):

@@ -6,6 +6,7 @@ from typing import BinaryIO
 import numpy as np
 
 from pb_jax.errors import InputError
+from pb_jax.io.encoding import decode
 from pb_jax.io.fields import AXES, canonical_names, require_one_label
 from pb_jax.io.streams import LONGEST_LINE, cut_off
 
@@ -18,6 +19,8 @@ _BYTE_ORDERS = {"ascii": "", "binary_little_endian": "<", "binary_big_endian": "
 
 @dataclass(frozen=True)
 class Property:
+    """One value, or one list of values, in each row of an element."""
+
     name: str
     dtype: np.dtype
     counter: np.dtype | None  # the type of a list's length
@@ -26,6 +29,8 @@ class Property:
 
 @dataclass(frozen=True)
 class Element:
+    """A table of the file, such as its vertices or faces."""
+
     name: str
     count: int
     properties: list[Property] = field(default_factory=list)
@@ -33,6 +38,8 @@ class Element:
 
 @dataclass(frozen=True)
 class Header:
+    """The lines of a header, and what they declare."""
+
     lines: list[bytes]  # without line ends
     size: int  # bytes
     order: str  # "<" or ">", or empty for ASCII
@@ -42,17 +49,20 @@ class Header:
 
     @property
     def types(self) -> dict[str, np.dtype]:
+        """The type of each vertex property, by its standard name."""
         return {name: each.dtype for name, each in self.properties.items()}
 
 
 def property_line(name: str, dtype: np.dtype) -> bytes:
+    """Return the header line that declares a property."""
     kind = next(kind for kind, each in _TYPES.items() if each == dtype)
     return f"property {kind} {name}".encode()
 
 
 def read_header(stream: BinaryIO) -> Header:
+    """Parse the header, and refuse a file whose vertices have no x, y and z."""
     stream.seek(0)
-    if stream.readline(LONGEST_LINE).decode("utf-8-sig", "replace").strip().lower() != "ply":
+    if decode(stream.readline(LONGEST_LINE)).strip().lower() != "ply":
         raise InputError(f"{stream.name}: not a PLY file (its first line is not 'ply')")
     lines, order, elements = [b"ply"], None, list[Element]()
     while lines[-1].strip() != b"end_header":
@@ -60,7 +70,7 @@ def read_header(stream: BinaryIO) -> Header:
         if not line.endswith(b"\n") and line.strip() != b"end_header":
             raise cut_off(stream, "its header has no 'end_header' line")
         lines.append(line.rstrip(b"\r\n"))
-        match line.decode(errors="replace").split():
+        match decode(line).split():
             case [] | ["end_header"] | ["comment" | "obj_info", *_]:
                 pass
             case ["format", encoding, _] if encoding in _BYTE_ORDERS:

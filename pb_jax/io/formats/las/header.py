@@ -1,4 +1,4 @@
-"""Where everything lies in a LAS or LAZ file.
+"""The header and records of a LAS or LAZ file, as byte offsets.
 
 laspy's own header object will not do for a faithful copy: it re-encodes the records that it knows, shortens
 full-length descriptions, reads one extra-bytes record only, and takes a cut-off record for a whole one.
@@ -6,6 +6,7 @@ full-length descriptions, reads one extra-bytes record only, and takes a cut-off
 
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 import laspy
@@ -28,6 +29,7 @@ _ENTRIES = {
     "legacy_returns": ("5<u4", 111),
     "scale": ("3<f8", 131),
     "offset": ("3<f8", 155),
+    "bounds": ("(3,2)<f8", 179),  # for each axis, the greatest and the least
     "waveform_start": ("<u8", 227),  # from LAS 1.3
     "evlr_start": ("<u8", 235),  # from LAS 1.4, like those below
     "evlr_count": ("<u4", 243),
@@ -41,6 +43,7 @@ LASZIP, EXTRA_BYTES = (b"laszip encoded", 22204), (b"LASF_Spec", 4)
 GEOTIFF, GEOTIFF_DOUBLES, WKT = ((b"LASF_Projection", number) for number in (34735, 34736, 2112))
 WKT_BIT = 0x10  # of the global encoding
 COMPRESSED = 0x80  # a bit of the point format's number
+SCAN_ANGLE_STEP = 0.006  # degrees, in point formats 6 to 10
 _INTERNAL_WAVEFORMS = 0x02  # a bit of the global encoding
 
 
@@ -54,12 +57,15 @@ class Record:
     stop: int
 
     def data(self, stream: BinaryIO) -> bytes:
+        """Return the bytes after the record's own header."""
         return read_at(stream, self.data_start, self.stop - self.data_start, "records")
 
 
 @dataclass(frozen=True)
-class Layout:
-    header: bytes  # as far as the version defines it, up to LAS 1.4
+class Header:
+    """A file's public header, whose entries it gives by name, and what its records say of the points."""
+
+    raw: bytes  # as far as the version defines it, up to LAS 1.4
     count: int
     point_format: laspy.PointFormat  # the standard dimensions alone
     point_size: int
@@ -67,14 +73,37 @@ class Layout:
     vlrs: list[Record]
     evlrs: list[Record]
 
+    def __getitem__(self, name: str) -> np.ndarray:
+        return entries(self.raw)[name]
+
+    @property
+    def counted_returns(self) -> int:
+        """The sum of the counts by return number, which many writers leave at zero."""
+        return int(self["returns"].sum() or self["legacy_returns"].sum())
+
+    def record_data(self, stream: BinaryIO, key: tuple[bytes, int]) -> bytes:
+        """Return the data of the first record with `key`, or no bytes."""
+        return next((record.data(stream) for record in self.vlrs + self.evlrs if record.key == key), b"")
+
+
+def is_laz(path: Path | str) -> bool:
+    """Return whether a file of this name is to be compressed."""
+    return str(path).lower().endswith(".laz")
+
+
+def column(raw: np.ndarray, offset: int, dtype: np.dtype) -> np.ndarray:
+    """Return a view of the value at `offset` in each of the point records `raw`, [n, point size] uint8."""
+    return np.ndarray(len(raw), dtype, raw.data, offset, (raw.shape[1],))
+
 
 def entries(header: bytes | bytearray) -> np.ndarray:
-    """The header's entries by name. Those that its version lacks are zero; a full bytearray is editable."""
+    """Return the header's entries by name. Those that its version lacks are zero; a full bytearray is editable."""
     padded = header if len(header) == HEADER_SIZE else header.ljust(HEADER_SIZE, b"\0")
     return np.frombuffer(padded, _HEADER).reshape(())
 
 
-def read_layout(stream: BinaryIO) -> Layout:
+def read_header(stream: BinaryIO) -> Header:
+    """Read the header and find the records, refusing sizes that do not fit the file."""
     stream.seek(0)
     if stream.read(4) != b"LASF":
         raise InputError(f"{stream.name}: not a LAS or LAZ file (it does not start with 'LASF')")
@@ -93,9 +122,7 @@ def read_layout(stream: BinaryIO) -> Layout:
     count, start = int(head["count"] or head["legacy_count"]), int(head["points_start"])
     if int(head["header_size"]) + int(head["vlr_count"]) * VLR.size > start:
         raise cut_off(stream, "its points start inside its header")
-    vlrs = _records(stream, VLR, int(head["header_size"]), int(head["vlr_count"]))
-    if vlrs and start < vlrs[-1].stop:
-        raise cut_off(stream, "its points start inside its header")
+    vlrs = _records(stream, VLR, int(head["header_size"]), int(head["vlr_count"]), start)
     evlr_start, evlr_count = int(head["evlr_start"]), int(head["evlr_count"])
     if head["minor"] == 3 and head["encoding"] & _INTERNAL_WAVEFORMS and head["waveform_start"]:
         evlr_start, evlr_count = int(head["waveform_start"]), 1
@@ -107,21 +134,21 @@ def read_layout(stream: BinaryIO) -> Layout:
             held > count and not rest and any(read_at(stream, stop - point_size, point_size, "points"))
         ):
             raise wrong_count(stream, count, held)
-    evlrs = _records(stream, _EVLR, evlr_start, evlr_count)
+    evlrs = _records(stream, _EVLR, evlr_start, evlr_count, size_of(stream))
 
     point_format = laspy.PointFormat(format_id)
     described = b"".join(record.data(stream) for record in vlrs + evlrs if record.key == EXTRA_BYTES)
     extras = _extras(stream, described, point_format.size, point_size)
-    return Layout(header, count, point_format, point_size, extras, vlrs, evlrs)
+    return Header(header, count, point_format, point_size, extras, vlrs, evlrs)
 
 
-def _records(stream: BinaryIO, form: struct.Struct, start: int, count: int) -> list[Record]:
+def _records(stream: BinaryIO, form: struct.Struct, start: int, count: int, end: int) -> list[Record]:
     records = []
     for _ in range(count):
         user, number, size, _ = form.unpack(read_at(stream, start, form.size, "variable-length records"))
         stop = start + form.size + size
-        if stop > size_of(stream):
-            raise cut_off(stream, "it ends inside its variable-length records")
+        if stop > min(end, size_of(stream)):
+            raise cut_off(stream, "a variable-length record runs past its end or into its points")
         records.append(Record((user.split(b"\0")[0], number), start, start + form.size, stop))
         start = stop
     return records
