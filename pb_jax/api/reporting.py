@@ -109,7 +109,7 @@ def _read_run(folder: Path, name: str, uses_logged_scores: bool) -> RunResult:
 
 
 def _experiment(manifest: Manifest, uses_logged_scores: bool) -> dict[str, Any]:
-    """Return all that decides a run's scores but for its seed: its settings, training data and first weights."""
+    """Return all that decides a run's scores but for its seed: its settings, training data and starting weights."""
     ignored = {"train.seed", *_NO_EFFECT_ON_SCORES} | (set() if uses_logged_scores else {"train.validation_crops"})
     settings = {name: value for name, value in manifest.settings.flat().items() if name not in ignored}
     others = manifest.model_dump(exclude={"settings": True, "stated": True, "profile": True, "origin": {"given"}})

@@ -92,12 +92,12 @@ def view(
             say(f"Taking the class field of {source.name} as the prediction; name any other with --field")
         found, levels = layers_of(sample, table, field, true_codes)
 
-    name = Path(source.name).name
-    warnings = [warning.replace(source.name, name) for warning in logged]  # a page is passed on, without our folders
-    drawing = Drawing(name, sample.cloud.xyz, sample.total, found, levels, cutaway, warnings)
+    for each in filter(None, (source, true)):  # a picture is passed on, so it does not name the user's folders
+        logged = [warning.replace(each.name, Path(each.name).name) for warning in logged]
+    drawing = Drawing(Path(source.name).name, sample.cloud.xyz, sample.total, found, levels, cutaway, logged)
     if layers:
         drawing = drawing.with_layers(layers.split(",") if isinstance(layers, str) else layers)
-    drawing = replace(drawing, title=title or name)
+    drawing = replace(drawing, title=title or drawing.title)
     picture = Picture(page_html(drawing) if kind == "html" else panels_png(drawing), kind)
     if out is not None:
         save(picture, out)
@@ -113,7 +113,7 @@ def _field_of(source: Source, name: str) -> str:
 
 
 def _labelled_by(run: "Run", source: Source, sample: Sample) -> Sample:
-    """The sample with the run's outputs in place of any earlier ones. The run sees all of the cloud."""
+    """Return the sample with the run's outputs in place of any earlier ones. The run sees all of the cloud."""
     from pb_jax.api.predicting import Request, labelled
     from pb_jax.surveys.kept_codes import KeepRule
 

@@ -251,12 +251,12 @@ def test_runs_that_list_their_classes_in_other_orders_show_the_same_confusion_ma
     confusion, classes = np.array([[8, 2, 0], [0, 5, 5], [1, 0, 9]]), np.array(["a=2", "b=6", "c=5"])
 
     def run(name, order, matrix):
-        log = [{"step": 120, "val_miou": None, "val_confusion": matrix[np.ix_(order, order)].tolist()}]
+        log = [{"step": 120, "val_miou": 1, "val_confusion": matrix[np.ix_(order, order)].tolist()}]
         return make_run(name, settings={"data.classes": classes[order].tolist()}, log=log)
 
     runs = [run("run1", [0, 1, 2], confusion), run("run2", [2, 0, 1], confusion), run("run3", [0, 1, 2], confusion.T)]
     sources = show(pb_jax.report(runs).content).evaluate("[...document.images].map((image) => image.src)")
     first, second, other = (
-        imread(io.BytesIO(base64.b64decode(one.split(",")[1])))[45:] for one in sources
+        imread(io.BytesIO(base64.b64decode(one.split(",")[1])))[45:] for one in sources[-3:]
     )  # no titles
     assert np.abs(first - second).max() < 0.01 < np.abs(first - other).max()

@@ -112,11 +112,11 @@ def test_runs_that_used_up_their_minutes_are_grouped_whatever_their_steps(make_r
 
 def test_the_users_names_stay_text_in_a_spreadsheet(make_run, table, tmp_path):
     changed, kept = ["=1+1", "+a", "-a", "@a", " =a", "\t=a", "007", "1e5", "3-4", "TRUE"], ['a,"b";=c', "forêt", "3d"]
-    log = [{"step": 120, "val_miou": 1, "val_iou": {"=a": 12.5}}]
+    log = [{"step": 120, "val_miou": 1, "val_iou": {"=a": 12.5, "b": None}}]
     settings = {"data.classes": ["=a=2", "b=6", "c=5"]}
     rows = table([make_run(name, settings=settings, log=log) for name in changed + kept])
     assert [row["run"] for row in rows] == [row["group"] for row in rows] == [f"'{name}" for name in changed] + kept
-    assert rows[0]["IoU =a"] == "12.5"
+    assert (rows[0]["IoU =a"], rows[0]["IoU b"]) == ("12.5", "")
     assert (tmp_path / "scores.csv").read_bytes().startswith(b"\xef\xbb\xbf")  # or Excel garbles "forêt"
 
 

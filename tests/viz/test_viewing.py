@@ -104,3 +104,10 @@ def test_the_command_needs_no_jax_without_a_run(stored, tmp_path):
     arguments = ["view", stored / "cloud.ply", "--class", "meadow=2", "--class", "barn=6"]
     subprocess.run([sys.executable, "-c", code, *arguments], cwd=tmp_path, check=True)
     assert "meadow" in (tmp_path / "view.html").read_text(encoding="utf-8")
+
+
+def test_the_page_says_that_a_cloud_is_unlike_the_training_data(stored):
+    cloud = pb_jax.read_cloud(stored / "cloud.ply")
+    assert b"Warning:" not in pb_jax.view(cloud, run=stored / "run").content
+    sparse = PointCloud(20 * cloud.xyz, cloud.fields)
+    assert b"is unlike the training data" in pb_jax.view(sparse, run=stored / "run").content

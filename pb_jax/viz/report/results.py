@@ -60,10 +60,13 @@ class Group:
         """The classes, which all runs of a group share."""
         return self.runs[0].classes
 
+    def scores(self, part: str | None) -> list[Mapping[str, Any]]:
+        """Return each run's scores, or their `part`, such as "iou"."""
+        return [run.scores.get(part, {}) if part else run.scores for run in self.runs]
+
     def score(self, part: str | None, key: str) -> Score:
-        """Return the mean of the score `key`, which lies in `part` of each run's scores or at their top."""
-        parts = [run.scores.get(part, {}) if part else run.scores for run in self.runs]
-        values = [scores[key] for scores in parts if scores.get(key) is not None]
+        """Return the mean and deviation of the score `key`, over the runs that have it."""
+        values = [scores[key] for scores in self.scores(part) if scores.get(key) is not None]
         return Score(statistics.fmean(values) if values else None, statistics.stdev(values) if values[1:] else None)
 
     def curves(self, key: str) -> list[np.ndarray]:
@@ -124,8 +127,8 @@ def score_tables(groups: Sequence[Group]) -> dict[str, Rows]:
     """Return each kind of score by its title, without the scores that no run has."""
 
     def rows(part: str | None, titles: Mapping[str, str]) -> Rows:
-        found = {title: [group.score(part, key) for group in groups] for key, title in titles.items()}
-        return {title: row for title, row in found.items() if any(score.mean is not None for score in row)}
+        known = {key for group in groups for scores in group.scores(part) for key in scores}
+        return {title: [group.score(part, key) for group in groups] for key, title in titles.items() if key in known}
 
     tables = {
         OVERALL: rows(None, _OVERALL_TITLES),
