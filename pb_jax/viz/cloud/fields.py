@@ -8,7 +8,7 @@ import numpy as np
 from pb_jax.errors import InputError
 from pb_jax.io import COLOUR, LABEL
 from pb_jax.scenes.classes import MAX_CLASSES, ClassTable
-from pb_jax.system.status import log
+from pb_jax.system.status import warn
 from pb_jax.viz.cloud import layers
 from pb_jax.viz.cloud.layers import Layer
 from pb_jax.viz.cloud.sample import Sample
@@ -85,10 +85,9 @@ def _class_codes(
 def _warn_of_unmatched(truth: np.ndarray, prediction: np.ndarray) -> None:
     """Warn of true codes that are never predicted: a run may have merged them, which the files do not tell."""
     if unmatched := [str(code) for code in np.setdiff1d(truth, prediction) if code >= 0]:
-        log.warning(
-            "the true codes %s are never predicted, so they count as errors. "
-            "If the run merges or ignores them, give --run, or its --class options",
-            ", ".join(unmatched),
+        warn(
+            f"the true codes {', '.join(unmatched)} are never predicted, so they count as errors. "
+            "If the run merges or ignores them, give --run, or its --class options"
         )
 
 
