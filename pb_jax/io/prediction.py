@@ -18,7 +18,7 @@ def field_taken(name: str, field: str) -> InputError:
 
 
 @dataclass
-class Prediction:
+class PredictedFields:
     """The fields that one labelled copy gains, handed out chunk by chunk and in order."""
 
     fields_of: FieldsOf

@@ -17,9 +17,9 @@ from pb_jax.io.atomic import atomic_path
 from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, Source
 from pb_jax.io.fields import AXES, canonical
 from pb_jax.io.formats import WRITTEN, column_keywords, format_of, module_of, ply
-from pb_jax.io.formats.summary import Column, summarise
+from pb_jax.io.formats.summary import Column, Summary, summarise
 from pb_jax.io.options import DEFAULT_OPTIONS, ReadOptions
-from pb_jax.io.prediction import FieldsOf, Prediction
+from pb_jax.io.prediction import FieldsOf, PredictedFields
 from pb_jax.io.reading import crs_of, file_source, stored_array, stored_source
 from pb_jax.io.sidecars import copy_sidecars, sidecars_to_copy
 from pb_jax.io.streams import open_input
@@ -40,7 +40,7 @@ def write_cloud(path: Path | str, cloud: PointCloud) -> None:
     source = stored_array(cloud, str(path))
     summary = summarise(source.chunks())
     with _output(path) as out:
-        module_of(path).write(out, path, summary, source.chunks())
+        _write_new(out, path, summary, source.chunks())
 
 
 def labelled_name(path: Path) -> Path:
@@ -101,7 +101,7 @@ def write_labelled(
     source, target = Path(source), Path(target)
     check_writable(source, target, codes, field=field, keep_codes=keep_codes, options=options)
     extras = [name for name in fields_of(slice(0, 1)) if name != LABEL]
-    prediction = Prediction(fields_of, extras, codes, field or LABEL, keep_codes)
+    prediction = PredictedFields(fields_of, extras, codes, field or LABEL, keep_codes)
     sidecars = sidecars_to_copy(source, target)
     with open_input(source) as stream, _output(target) as out:
         if format_of(source) == format_of(target):
@@ -112,7 +112,7 @@ def write_labelled(
         copy_sidecars(sidecars)
 
 
-def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path, prediction: Prediction) -> None:
+def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path, prediction: PredictedFields) -> None:
     summary = summarise(source.chunks(), crs_of(source.files[0], source.options))
     places = prediction.places(summary.columns.keys() - replaceable)
     codes = prediction.written_codes
@@ -125,7 +125,13 @@ def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path,
             rows = slice(done, done := done + len(chunk))
             yield PointCloud(chunk.xyz, {**chunk.fields, **prediction.values(rows, chunk.fields, places)})
 
-    module_of(target).write(out, target, replace(summary, columns=columns), labelled())
+    _write_new(out, target, replace(summary, columns=columns), labelled())
+
+
+def _write_new(out: BinaryIO, target: Path, summary: Summary, chunks: Iterator[PointCloud]) -> None:
+    if label := summary.columns.get(LABEL):
+        module_of(target).check_codes(target, [label.low, label.high])
+    module_of(target).write(out, target, summary, chunks)
 
 
 def _check_target(target: Path, source_format: str = "") -> None:

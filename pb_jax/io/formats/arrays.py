@@ -23,7 +23,7 @@ from pb_jax.io.cloud import COLOUR, LABEL, PointCloud, spans
 from pb_jax.io.fields import AXES, NORMAL, canonical, canonical_names, require_one_label
 from pb_jax.io.formats import columns as naming
 from pb_jax.io.formats.records import cloud_of, label_type, packed, split_vectors
-from pb_jax.io.prediction import Prediction, field_taken
+from pb_jax.io.prediction import PredictedFields, field_taken
 from pb_jax.io.streams import cut_off, open_input, size_of
 
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
@@ -91,7 +91,7 @@ def read(stream: BinaryIO, columns: Sequence[str] | None = None) -> Iterator[Poi
         yield from (cloud_of(named) for _, named, _ in _chunks(fields))
 
 
-def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction, columns: Sequence[str] | None = None) -> None:
+def copy(stream: BinaryIO, out: BinaryIO, prediction: PredictedFields, columns: Sequence[str] | None = None) -> None:
     """Write the file to `out` with the prediction, as further fields of an NPY file or arrays of an NPZ file."""
     with _opened(stream, columns) as (fields, archive):
         if archive:
@@ -202,7 +202,7 @@ def _write_header(out: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> No
     npy.write_array_header_2_0(out, {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": shape})
 
 
-def _copy_table(fields: _Fields, out: BinaryIO, prediction: Prediction) -> None:
+def _copy_table(fields: _Fields, out: BinaryIO, prediction: PredictedFields) -> None:
     """Write records, since a plain array could neither name the new columns nor give them types of their own."""
     ((table, indices),) = fields.items()
     if table.dtype.names:
@@ -223,7 +223,7 @@ def _copy_table(fields: _Fields, out: BinaryIO, prediction: Prediction) -> None:
         out.write(packed(dict(zip(stored, columns, strict=True)) | values, dtype))
 
 
-def _copy_archive(archive: zipfile.ZipFile, fields: _Fields, out: BinaryIO, prediction: Prediction) -> None:
+def _copy_archive(archive: zipfile.ZipFile, fields: _Fields, out: BinaryIO, prediction: PredictedFields) -> None:
     """Write an array for each predicted field, and every other entry byte for byte."""
     keys = [member.removesuffix(".npy") for member in archive.namelist()]
     places = prediction.places([*keys, *(name for indices in fields.values() for name in indices)])

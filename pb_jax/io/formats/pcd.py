@@ -19,7 +19,7 @@ from pb_jax.io.encoding import decode
 from pb_jax.io.fields import AXES, canonical_names, require_one_label
 from pb_jax.io.formats import optional, records
 from pb_jax.io.formats.columns import SKIP, check_width
-from pb_jax.io.prediction import Prediction
+from pb_jax.io.prediction import PredictedFields
 from pb_jax.io.streams import LONGEST_LINE, cut_off, read_at, size_of, wrong_count
 
 _HEADER_LINES = 1000
@@ -126,7 +126,7 @@ def _decompressed(stream: BinaryIO, header: _Header, point_size: int) -> bytes:
     raise cut_off(stream, "its points cannot be decompressed")
 
 
-def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
+def copy(stream: BinaryIO, out: BinaryIO, prediction: PredictedFields) -> None:
     """Write the file to `out` with the prediction. Holes stay in place, and a compressed file becomes plain binary."""
     header = _read_header(stream)
     places = prediction.places(header.types)

@@ -9,23 +9,13 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.io import units
-from pb_jax.io.cloud import COLOUR, LABEL, PointCloud
+from pb_jax.io.cloud import COLOUR, PointCloud
 from pb_jax.io.fields import AXES, NORMAL
-from pb_jax.io.formats.ply_body import text_rows, vertex_bytes
+from pb_jax.io.formats import records
+from pb_jax.io.formats.ply_body import binary_vertices, text_rows, vertex_bytes
 from pb_jax.io.formats.ply_header import Header, property_line, read_header
-from pb_jax.io.formats.records import (
-    as_text,
-    cloud_of,
-    edited,
-    label_type,
-    packed,
-    read_records,
-    record_type,
-    typed_columns,
-    write_lines,
-)
 from pb_jax.io.formats.summary import Column, Summary
-from pb_jax.io.prediction import Prediction
+from pb_jax.io.prediction import PredictedFields
 from pb_jax.io.streams import copy_bytes, size_of
 
 _WELL_KNOWN = {*AXES, *COLOUR, *NORMAL, "alpha"}
@@ -48,13 +38,11 @@ def read(stream: BinaryIO) -> Iterator[PointCloud]:
     """Yield the vertices in chunks."""
     header = read_header(stream)
     if header.order:
-        start, _ = vertex_bytes(stream, header)
-        for _, records in read_records(stream, start, header.vertex.count, record_type(header.types, header.order)):
-            yield cloud_of({name: records[name] for name in header.properties})
+        chunks = (columns for _, columns in binary_vertices(stream, header, vertex_bytes(stream, header)[0]))
     else:
-        for element, rows, lines in text_rows(stream, header):
-            if element is header.vertex:
-                yield cloud_of(typed_columns(stream.name, rows, lines, header.types))
+        vertices = ((rows, lines) for element, rows, lines in text_rows(stream, header) if element is header.vertex)
+        chunks = (records.typed_columns(stream.name, rows, lines, header.types) for rows, lines in vertices)
+    return map(records.cloud_of, chunks)
 
 
 def check_codes(target: Path, codes: Iterable[float]) -> None:
@@ -65,8 +53,6 @@ def check_codes(target: Path, codes: Iterable[float]) -> None:
 
 def write(out: BinaryIO, target: Path, summary: Summary, chunks: Iterable[PointCloud]) -> None:
     """Write a binary file with double-precision coordinates, and their unit in a comment unless it is the metre."""
-    if label := summary.columns.get(LABEL):
-        check_codes(target, [label.low, label.high])
     types: dict[str, np.dtype] = dict.fromkeys(AXES, np.dtype(np.float64))
     types |= {name: _storable(name, column) for name, column in summary.columns.items()}
     lines = [b"ply", b"format binary_little_endian 1.0"]
@@ -76,7 +62,11 @@ def write(out: BinaryIO, target: Path, summary: Summary, chunks: Iterable[PointC
     lines += [property_line(_stored(name), dtype) for name, dtype in types.items()]
     out.write(b"\n".join([*lines, b"end_header\n"]))
     for chunk in chunks:
-        out.write(packed({**dict(zip(AXES, chunk.xyz.T, strict=True)), **chunk.fields}, record_type(types, "<")))
+        out.write(
+            records.packed(
+                {**dict(zip(AXES, chunk.xyz.T, strict=True)), **chunk.fields}, records.record_type(types, "<")
+            )
+        )
 
 
 def _storable(name: str, column: Column) -> np.dtype:
@@ -98,29 +88,32 @@ def replaceable_fields(stream: BinaryIO) -> set[str]:
     return {name for name, each in properties.items() if (each.name, each.dtype) == (_stored(name), "f4")}
 
 
-def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
+def copy(stream: BinaryIO, out: BinaryIO, prediction: PredictedFields) -> None:
     """Write the file in its own encoding, with the prediction in place of or after the vertex properties."""
     header = read_header(stream)
     places = prediction.places(header.properties.keys() - replaceable_fields(stream))
-    types = header.types | {prediction.field: label_type(header.types.get(prediction.field), prediction.codes)}
+    types = header.types | {prediction.field: records.label_type(header.types.get(prediction.field), prediction.codes)}
     types |= dict.fromkeys(places.values(), np.dtype(np.float32))
     out.write(_changed_header(header, types))
     if header.order:
         start, stop = vertex_bytes(stream, header)
         copy_bytes(stream, out, header.size, start)
-        for rows, records in read_records(stream, start, header.vertex.count, record_type(header.types, header.order)):
-            columns = {name: records[name] for name in header.properties}
-            out.write(packed(columns | prediction.values(rows, columns, places), record_type(types, header.order)))
+        for rows, columns in binary_vertices(stream, header, start):
+            out.write(
+                records.packed(
+                    columns | prediction.values(rows, columns, places), records.record_type(types, header.order)
+                )
+            )
         copy_bytes(stream, out, stop, size_of(stream))
     else:
         for element, rows, lines in text_rows(stream, header):
             if element is header.vertex:
-                columns = typed_columns(stream.name, rows, lines, header.types)
+                columns = records.typed_columns(stream.name, rows, lines, header.types)
                 values = prediction.values(rows, columns, places)
-                changes = {list(types).index(name): as_text(each) for name, each in values.items()}
-                write_lines(out, edited(map(str.split, lines), changes))
+                changes = {list(types).index(name): records.as_text(each) for name, each in values.items()}
+                records.write_lines(out, records.edited(map(str.split, lines), changes))
             else:
-                write_lines(out, lines)
+                records.write_lines(out, lines)
 
 
 def _changed_header(header: Header, types: Mapping[str, np.dtype]) -> bytes:

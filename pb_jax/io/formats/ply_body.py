@@ -5,8 +5,8 @@ from typing import BinaryIO
 
 import numpy as np
 
+from pb_jax.io.formats import records
 from pb_jax.io.formats.ply_header import Element, Header
-from pb_jax.io.formats.records import check_last_number, check_no_more, filled_lines, record_type, shown, take_rows
 from pb_jax.io.streams import BLOCK_BYTES, cut_off, read_at, size_of, wrong_count
 
 
@@ -16,12 +16,19 @@ def vertex_bytes(stream: BinaryIO, header: Header) -> tuple[int, int]:
     for element in header.elements:
         bounds.append(_end_of(stream, element, bounds[-1], header.order))
     surplus = size_of(stream) - bounds[-1]
-    if surplus >= record_type(header.types, header.order).itemsize and read_at(
+    if surplus >= records.record_type(header.types, header.order).itemsize and read_at(
         stream, bounds[-1], min(surplus, BLOCK_BYTES), "data"
     ).strip(b"\0\r\n "):
         raise cut_off(stream, f"it holds {surplus} bytes more than its header declares")
     index = header.elements.index(header.vertex)
     return bounds[index], bounds[index + 1]
+
+
+def binary_vertices(stream: BinaryIO, header: Header, start: int) -> Iterator[tuple[slice, dict[str, np.ndarray]]]:
+    """Yield the rows and the columns of each chunk of the vertices that begin at byte `start`."""
+    dtype = records.record_type(header.types, header.order)
+    for rows, table in records.read_records(stream, start, header.vertex.count, dtype):
+        yield rows, {name: table[name] for name in header.properties}
 
 
 def _end_of(stream: BinaryIO, element: Element, start: int, order: str) -> int:
@@ -58,14 +65,16 @@ def _rows_of(element: Element) -> str:
 
 def text_rows(stream: BinaryIO, header: Header) -> Iterator[tuple[Element, slice, list[str]]]:
     """Yield the non-blank lines of an ASCII file, in chunks, element by element."""
-    check_last_number(stream)
-    remaining = filled_lines(stream, header.size)
+    records.check_last_number(stream)
+    remaining = records.filled_lines(stream, header.size)
     for element in (each for each in header.elements if each.properties):
-        for rows, lines in take_rows(stream, remaining, element.count, len(element.properties), _rows_of(element)):
+        for rows, lines in records.take_rows(
+            stream, remaining, element.count, len(element.properties), _rows_of(element)
+        ):
             if not _complete(lines[-1].split(), element):
-                raise cut_off(stream, f"{element.name} row {rows.stop} has too few values: {shown(lines[-1])}")
+                raise cut_off(stream, f"{element.name} row {rows.stop} has too few values: {records.shown(lines[-1])}")
             yield element, rows, lines
-    check_no_more(stream, remaining)
+    records.check_no_more(stream, remaining)
 
 
 def _complete(words: list[str], element: Element) -> bool:

@@ -12,7 +12,7 @@ from pb_jax.io.cloud import PointCloud
 from pb_jax.io.fields import AXES
 from pb_jax.io.formats import records, text_layout
 from pb_jax.io.formats.text_layout import MISSING, SWAP_MARKS, TextLayout, read_layout, split
-from pb_jax.io.prediction import Prediction
+from pb_jax.io.prediction import PredictedFields
 from pb_jax.io.streams import wrong_count
 
 
@@ -113,7 +113,7 @@ def _is_whole(cells: list[str], layout: TextLayout) -> bool:
     return len(surplus) == 1 and surplus[0].isdecimal() and all(layout.decimal in cell for cell in row)
 
 
-def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction, columns: Sequence[str] | None = None) -> None:
+def copy(stream: BinaryIO, out: BinaryIO, prediction: PredictedFields, columns: Sequence[str] | None = None) -> None:
     """Write the same text to `out`, with the prediction in the label column or in further columns."""
     layout = read_layout(stream, columns)
     places = prediction.places(layout.columns)

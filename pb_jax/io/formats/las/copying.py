@@ -16,7 +16,7 @@ from pb_jax.io.encoding import decode
 from pb_jax.io.formats.las import header as las
 from pb_jax.io.formats.las.header import EXTRA_BYTES, HEADER_SIZE, LASZIP, Header, column, entries, is_laz, read_header
 from pb_jax.io.formats.las.points import field_decoders, raw_points, standard_part
-from pb_jax.io.prediction import Prediction
+from pb_jax.io.prediction import PredictedFields
 from pb_jax.io.streams import copy_bytes, read_at
 
 _WITH_8_BIT_CLASSES = {0: 6, 1: 6, 2: 7, 3: 7, 4: 9, 5: 10}
@@ -62,7 +62,7 @@ def _point_format_for(stream: BinaryIO, header: Header, codes: Sequence[int]) ->
     return laspy.PointFormat(_WITH_8_BIT_CLASSES[old.id])
 
 
-def copy(stream: BinaryIO, out: BinaryIO, prediction: Prediction) -> None:
+def copy(stream: BinaryIO, out: BinaryIO, prediction: PredictedFields) -> None:
     """Write the file to `out` with the prediction, compressed if that is named .laz."""
     header, compress = read_header(stream), is_laz(out.name)
     point_format = _point_format_for(stream, header, prediction.codes if prediction.field == LABEL else ())
@@ -129,7 +129,7 @@ def _descriptor(name: str, data_type: int, options: int = 0) -> ExtraBytesStruct
 
 
 def _place(
-    header: Header, prediction: Prediction
+    header: Header, prediction: PredictedFields
 ) -> tuple[dict[str, str], dict[str, tuple[int, np.dtype]], list[ExtraBytesStruct]]:
     """Return the extras' names, each written field's offset in the old point and type, and new descriptors."""
     earlier = _bare_floats(header)

@@ -8,10 +8,9 @@ from typing import BinaryIO
 import numpy as np
 
 from pb_jax.io.formats.las.header import Header, column
-from pb_jax.io.formats.las.laz import LazReader
+from pb_jax.io.formats.las.laz import SECTOR_BYTES, LazReader
 from pb_jax.io.streams import cut_off
 
-_SECTOR_BYTES = 512  # the least that a disk or a download loses
 _HALF_RANGE = 2**30  # random bytes, read as 32-bit coordinates, spread further than this
 
 
@@ -31,8 +30,7 @@ class DamageCheck:
         """Refuse the file if the records `raw` [n, point size], which are its `rows`, are damaged."""
         grid = column(raw, 0, np.dtype("3<i4"))
         outside = np.zeros(len(grid), bool)
-        for values, low, high in zip(grid.T, self._low.astype(np.int64), self._high.astype(np.int64), strict=True):
-            values = np.ascontiguousarray(values)
+        for values, low, high in zip(map(np.ascontiguousarray, grid.T), self._low, self._high, strict=True):
             outside |= (values < int(low)) | (values > int(high))
         if self._laz:
             self._check_compressed(self._laz, rows.start + np.flatnonzero(outside), grid[outside])
@@ -56,7 +54,7 @@ class DamageCheck:
     def _check_zeros(self, rows: slice, raw: np.ndarray, grid: np.ndarray) -> None:
         header = self._header
         candidates = np.flatnonzero(grid[:, 0] == 0)
-        blank, run = candidates[~raw[candidates].any(axis=1)], max(_SECTOR_BYTES // header.point_size - 1, 2)
+        blank, run = candidates[~raw[candidates].any(axis=1)], max(SECTOR_BYTES // header.point_size - 1, 2)
         starts = blank[: 1 - run][blank[run - 1 :] - blank[: 1 - run] == run - 1]
         # Missed rays look the same, but they lie at 0, 0, 0 within the bounds, and are not counted as returns.
         at_origin = not header["offset"].any() and (self._low <= 0).all() and (self._high >= 0).all()

@@ -1,4 +1,4 @@
-"""Opens the compressed points of a LAZ file.
+"""Reads the compressed points of a LAZ file.
 
 lazrs trusts the sizes that it finds, and a wild one aborts the process. So each is checked here first.
 """
@@ -22,7 +22,8 @@ _ITEM = struct.Struct("<3H")  # type, bytes, version
 _CHUNKED, _LAYERED = 2, 3  # the compressors of point formats 0 to 5, and 6 to 10
 _LAYERS = {10: 9, 11: 1, 12: 2, 13: 1}  # by item type; extra bytes have one each
 _FLUSH_BYTES = 8  # at the end of a chunk, which depend on where the coder stopped
-_BLANKS = (bytes(256), b"\xff" * 256)  # what a disk or a download leaves in place of lost bytes
+SECTOR_BYTES = 512  # the least that a disk or a download loses
+_BLANKS = (bytes(SECTOR_BYTES), b"\xff" * SECTOR_BYTES)
 
 Table = list[tuple[int, int]]  # each chunk's points and bytes
 
@@ -43,7 +44,7 @@ class LazReader:
             # The first point and the first byte of each chunk, and the ends.
             self._rows = np.cumsum([0, *(points for points, _ in table)]).clip(max=header.count).tolist()
             self._bytes = np.cumsum([start + 8, *(size for _, size in table)]).tolist()
-            self._check_count(header, table, items)
+            _check_count(stream, start + 8, table, codec, header, items)
             if header.count < codec.chunk_size() and not codec.uses_variable_size_chunks():
                 # lazrs allocates a full chunk, however few points there are.
                 settings = settings[:12] + struct.pack("<I", header.count) + settings[16:]
@@ -81,17 +82,6 @@ class LazReader:
         data = read_at(self._stream, start, stop - start, "points")
         self._stream.seek(position)  # the decompressor reads from the same stream
         return data
-
-    def _check_count(self, header: Header, table: Table, items: list[tuple[int, ...]]) -> None:
-        if header.point_format.id >= 6:
-            layers = sum(_LAYERS.get(kind, size) for kind, size, _ in items)
-            held = _count_layered(self._stream, self._bytes[0], table, self._codec, layers)
-        elif self._codec.uses_variable_size_chunks():
-            held = sum(points for points, _ in table)
-        else:
-            return _check_last_chunk(self._stream, self._bytes[0], table, self._codec, header)
-        if held != header.count:
-            raise wrong_count(self._stream, header.count, held)
 
 
 @contextmanager
@@ -135,6 +125,20 @@ def _chunk_table(stream: BinaryIO, start: int, codec: lazrs.LazVlr) -> Table:
         if sum(size for _, size in table) <= room:
             return table
     raise cut_off(stream, "its chunk table lists more than it holds")
+
+
+def _check_count(
+    stream: BinaryIO, start: int, table: Table, codec: lazrs.LazVlr, header: Header, items: list[tuple[int, ...]]
+) -> None:
+    held = header.count
+    if header.point_format.id >= 6:
+        held = _count_layered(stream, start, table, codec, sum(_LAYERS.get(kind, size) for kind, size, _ in items))
+    elif codec.uses_variable_size_chunks():
+        held = sum(points for points, _ in table)
+    else:
+        _check_last_chunk(stream, start, table, codec, header)
+    if held != header.count:
+        raise wrong_count(stream, header.count, held)
 
 
 def _count_layered(stream: BinaryIO, start: int, table: Table, codec: lazrs.LazVlr, layers: int) -> int:

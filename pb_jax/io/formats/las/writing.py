@@ -11,7 +11,7 @@ from laspy.vlrs.known import WktCoordinateSystemVlr
 
 from pb_jax.errors import InputError
 from pb_jax.io import units
-from pb_jax.io.cloud import COLOUR, LABEL, PointCloud
+from pb_jax.io.cloud import COLOUR, PointCloud
 from pb_jax.io.fields import canonical_names
 from pb_jax.io.formats.las.header import SCAN_ANGLE_STEP, is_laz
 from pb_jax.io.formats.las.points import dimensions
@@ -42,8 +42,6 @@ def check_codes(target: Path, codes: Iterable[float]) -> None:
 
 def write(out: BinaryIO, target: Path, summary: Summary, chunks: Iterable[PointCloud]) -> None:
     """Write a new file. A field that no standard dimension holds goes into extra bytes."""
-    if label := summary.columns.get(LABEL):
-        check_codes(target, [label.low, label.high])
     scaled = _scaled_dimensions(summary.columns)
     header, stored = _new_header(target, summary, scaled)
     with laspy.LasWriter(out, header, do_compress=is_laz(target), closefd=False) as writer:
