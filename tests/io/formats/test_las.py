@@ -224,9 +224,8 @@ def test_a_new_field_takes_any_code_and_leaves_the_rest(make_las, predict):
 
 
 def test_real_files_survive_the_round_trip(real_data, predict, tmp_path):
-    sources = [
-        path for path in find_clouds([real_data]) if path.suffix in (".las", ".laz") and "degrees" not in path.name
-    ]
+    folders = [real_data / name for name in ("formats", "odd", "ign", "ahn3")]  # the others are laspy's own output
+    sources = [path for path in find_clouds(folders) if path.suffix in (".las", ".laz")]
     assert sources
     for source in sources:
         # Compression is most of the cost, so only the small files take it.
