@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, update_wrapper
 
 import numpy as np
 
@@ -23,9 +23,9 @@ class OnlyNoise(InputError):
     """Every point of a cloud is withheld or noise."""
 
 
-def is_las(source: Source, chunk: PointCloud) -> bool:
-    """Return whether a chunk of `source` comes from LAS. A cloud in memory shows that by its fields."""
-    return source.format in ("las", "") and all(name in chunk.fields for name in _LAS_FIELDS)
+def has_las_codes(source: Source, chunk: PointCloud) -> bool:
+    """Return whether the labels of a chunk of `source` are LAS's class codes, and not a field that the user chose."""
+    return _is_las(source, chunk) and source.options.label_field is None
 
 
 def noise_codes(classes: ClassTable | None) -> list[int]:
@@ -35,15 +35,16 @@ def noise_codes(classes: ClassTable | None) -> list[int]:
 
 def takes_part(source: Source, chunk: PointCloud, classes: ClassTable | None) -> np.ndarray:
     """Return a mask [n] of the points in a chunk of `source` that are neither withheld nor noise."""
-    if not is_las(source, chunk):
+    if not _is_las(source, chunk):
         return np.ones(len(chunk), bool)
-    return (chunk.fields["withheld"] == 0) & ~np.isin(chunk.fields[LABEL], noise_codes(classes))
+    noise = noise_codes(classes) if has_las_codes(source, chunk) else []
+    return (chunk.fields["withheld"] == 0) & ~np.isin(chunk.fields[LABEL], noise)
 
 
 def has_other_class(source: Source, chunk: PointCloud, classes: ClassTable) -> np.ndarray:
     """Return a mask [n] of the points that someone gave a class, such as bridge, that is none of `classes`."""
     codes = chunk.fields[LABEL]
-    classified = ~np.isin(codes, _UNCLASSIFIED) if is_las(source, chunk) else codes > 0
+    classified = ~np.isin(codes, _UNCLASSIFIED) if has_las_codes(source, chunk) else codes > 0
     return classified & (classes.indices(codes) < 0)
 
 
@@ -67,7 +68,8 @@ def without_noise(source: Source, classes: ClassTable | None, *, announce: bool 
             announce = False
             say(f"{source.name}: left out {left_out:,} withheld or noise points (7 and 18, unless a --class has them)")
 
-    return replace(source, chunks=chunks)
+    # A scene's identity is that of all the points, which it finds through `__wrapped__`.
+    return replace(source, chunks=update_wrapper(chunks, source.chunks, assigned=(), updated=()))
 
 
 def without_unclassified(sources: Sequence[Source], classes: ClassTable | None, others: bool = False) -> list[Source]:
@@ -89,12 +91,22 @@ def without_unclassified(sources: Sequence[Source], classes: ClassTable | None, 
     raise InputError(f"{listed(names)}: no labels, since every point is unclassified (the codes 0 and 1) or noise")
 
 
+def _is_las(source: Source, chunk: PointCloud) -> bool:
+    """A cloud in memory shows by its fields that it was read from LAS."""
+    return source.format in ("las", "") and all(name in chunk.fields for name in _LAS_FIELDS)
+
+
 def _is_unclassified(source: Source, classes: ClassTable | None) -> bool:
     if source.format not in ("las", ""):
         return False
+    if source.format == "las":
+        from pb_jax.io.formats.las.preview import first_codes  # here, since it imports laspy
+
+        if not np.isin(first_codes(source.files[0]), [*_UNCLASSIFIED, *_NOISE]).all():
+            return False
     codes = set[int]()
     for chunk in source.chunks():
-        if not is_las(source, chunk):
+        if not has_las_codes(source, chunk):
             return False
         codes.update(np.unique(chunk.fields[LABEL][takes_part(source, chunk, classes)]).tolist())
         if not codes <= set(_UNCLASSIFIED):

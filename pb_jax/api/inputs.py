@@ -45,7 +45,7 @@ class Inputs:
             raise InputError("no data were given")
         paths = [Path(item) for item in items if isinstance(item, str | os.PathLike)]
         named = [path for path in paths if not Prepared.is_at(path)]
-        files = [_file_source(path, options) for path in find_clouds(named, options)]
+        files = [file_source(path, options) for path in find_clouds(named, options)]
         arrays = [
             _memory_source(item, number, options)
             for number, item in enumerate(items)
@@ -89,12 +89,6 @@ def _is_pair(item: Any) -> bool:
         return False
     xyz, labels = item
     return getattr(xyz, "ndim", 0) == 2 and (isinstance(labels, list) or getattr(labels, "ndim", 0) == 1)
-
-
-def _file_source(path: Path, options: ReadOptions) -> Source:
-    source = file_source(path, options)
-    # Read with options, a file is no longer identified by its bytes alone, but like an array by its points.
-    return source if options == DEFAULT_OPTIONS else replace(source, files=())
 
 
 def _memory_source(item: Any, number: int, options: ReadOptions) -> Source:

@@ -89,7 +89,7 @@ class FolderJob:
             with self._tolerating(path):
                 source, codes, outline = file_source(path, self._reading), classes.written_codes.tolist(), None
                 check_writable(path, self._targets[path], codes, field=self._field, options=self._reading)
-                key = key_of(scene_key(source, self._preparation), self._reading, noise_codes(classes))
+                key = key_of(scene_key(source, self._preparation), noise_codes(classes))
                 if context:
                     with suppress(OnlyNoise):
                         outline = cached_outline(without_noise(source, classes), self._preparation, key)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pb_jax.airborne.codes import has_other_class, is_las, takes_part, without_noise
+from pb_jax.airborne.codes import has_las_codes, has_other_class, takes_part, without_noise
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, PointCloud, Source
 from pb_jax.scenes.classes import ClassTable, count_codes
@@ -99,7 +99,7 @@ class KeptCodes:
                 if LABEL in chunk.fields:
                     points["code"] = codes = chunk.fields[LABEL]
                     other = has_other_class(self._whole, chunk, self._classes)
-                    keeps = other & (self._rule.other_classes and is_las(self._whole, chunk))
+                    keeps = other & (self._rule.other_classes and has_las_codes(self._whole, chunk))
                     for first, last in self._rule.ranges:
                         keeps |= (codes >= first) & (codes <= last)
                     points["kept"] = keeps | ~used

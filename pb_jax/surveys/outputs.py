@@ -76,13 +76,16 @@ def recorded(target: Path, record: Record, *, overwrite: bool) -> Iterator[Path]
             yield draft
         except InputError as error:
             raise type(error)(str(error).replace(str(draft.parent), str(target.parent))) from error
-        places = {path: target.with_name(path.name) for path in draft.parent.iterdir()}
-        contents = {path: content_id(path) for path in places}
-        for path, place in places.items():  # now, since the user may have edited the output during the work
-            if not (overwrite or (path != draft and place.is_file() and content_id(place) == contents[path])):
-                check_replaceable(place)
-        for path, place in places.items():
-            write_json(_record_path(place, contents[path]), asdict(record))
+        moves = []
+        for path in draft.parent.iterdir():
+            place, content = target.with_name(path.name), content_id(path)
+            if path != draft and place.is_file() and content_id(place) == content:
+                continue  # a side file that is there already, and may be the input's own
+            if not overwrite:
+                check_replaceable(place)  # again, since the user may have edited it during the work
+            moves.append((path, place, content))
+        for path, place, content in moves:
+            write_json(_record_path(place, content), asdict(record))
             path.replace(partial if path == draft else place)
 
 

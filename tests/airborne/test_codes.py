@@ -8,17 +8,20 @@ import pytest
 import pb_jax
 from pb_jax import InputError, PointCloud
 from pb_jax.airborne.codes import without_unclassified
-from pb_jax.io import file_source
+from pb_jax.api.inputs import Inputs
+from pb_jax.io import ReadOptions, file_source
 from pb_jax.scenes.classes import ClassTable
+from pb_jax.scenes.keys import SceneDigests
+from pb_jax.scenes.prepare import Preparation
 from pb_jax.scenes.store import Prepared
-from tests.helpers import village
+from tests.helpers import village, village_settings
 
 LAS_CLASSES = ClassTable.parse(["other=1", "ground=2"])
 
 
 def tile(path, codes):
     pb_jax.write_cloud(path, PointCloud(village(0, 600, 10.0).xyz, {"label": np.resize(codes, 600)}))
-    return file_source(path)
+    return file_source(path, strict=False)
 
 
 def test_noise_is_no_class_and_an_unclassified_tile_is_not_prepared(tmp_path, capsys):
@@ -41,8 +44,26 @@ def test_the_codes_0_and_1_may_be_real_classes(tmp_path):
         without_unclassified([ones], LAS_CLASSES)
 
 
-def test_reading_stops_at_the_first_other_code(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("blank", "unread"), [(5, 6), (150, 4), (599, 0)])
+def test_reading_stops_at_the_first_other_code(tmp_path, monkeypatch, blank, unread):
     monkeypatch.setattr("pb_jax.io.cloud.CHUNK_POINTS", 100)
-    chunks = tile(tmp_path / "a.las", [1] * 150 + [2]).chunks()
-    source = replace(file_source(tmp_path / "a.las"), chunks=lambda: chunks)
-    assert without_unclassified([source], LAS_CLASSES) == [source] and len(list(chunks)) == 4
+    monkeypatch.setattr("pb_jax.io.formats.las.preview._POINTS", 10)
+    chunks = tile(tmp_path / "a.laz", [1] * blank + [2]).chunks()
+    source = replace(file_source(tmp_path / "a.laz"), chunks=lambda: chunks)
+    assert without_unclassified([source], LAS_CLASSES) == [source] and len(list(chunks)) == unread
+
+
+def test_a_chosen_label_field_has_no_noise_codes(tmp_path):
+    fields = {"label": np.ones(600, int), "kind": np.resize([7, 1], 600), "withheld": np.arange(600) < 100}
+    pb_jax.write_cloud(tmp_path / "a.las", PointCloud(village(0, 600, 10.0).xyz, fields))
+    (source,) = Inputs.of(tmp_path, ReadOptions("label=kind")).labelled(None).sources
+    assert next(source.chunks()).fields["label"].tolist() == [7, 1] * 250
+
+
+def test_leaving_noise_out_does_not_change_which_data_a_run_knows(tmp_path):
+    tile(tmp_path / "a.laz", [2, 7])
+    preparation = Preparation.of(village_settings().data, labelled=True)
+    for data in (tmp_path, pb_jax.read_cloud(tmp_path / "a.laz")):
+        found = Inputs.of(data)
+        whole, filtered = (SceneDigests(each.sources[0], preparation) for each in (found, found.labelled(None)))
+        assert whole.identity == filtered.identity and whole.key != filtered.key

@@ -103,6 +103,8 @@ def test_an_edit_during_the_work_and_a_foreign_side_file_are_left(tmp_path):
     with pytest.raises(InputError, match=r"a\.prj: was changed"):
         write(target, "third", prj="metres")
     assert target.read_text() == "second" and target.with_suffix(".prj").read_text() == "mine"
+    write(target, "second", prj="mine")
+    assert record_of(target.with_suffix(".prj")) is None  # an equal file does not become ours
     with pytest.raises(InputError, match="was changed"), recorded(target, Record(), overwrite=False) as draft:
         draft.write_text("third")
         target.write_text("corrected")
