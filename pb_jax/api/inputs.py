@@ -59,9 +59,9 @@ class Inputs:
         That is unedited predictions found in a folder, wholly unclassified LAS files, and LAS's withheld and noise
         points. `classes` is `None` if they are yet to be derived from the data.
         """
-        paths = [Path(source.name) for source in self.sources if source.format]
+        paths = [source.files[0] for source in self.sources if source.files]
         predictions = set(paths) - set(without_predictions(paths, self.named))
-        sources = [source for source in self.sources if Path(source.name) not in predictions]
+        sources = [source for source in self.sources if predictions.isdisjoint(source.files)]
         if predictions and not (sources or self.prepared):
             raise InputError(f"{listed(self.named)}: holds only unedited predictions; name the files to accept them")
         sources = without_unclassified(sources, classes, others=bool(self.prepared))
