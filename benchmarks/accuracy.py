@@ -23,9 +23,9 @@ from comparisons import COMPARISONS, VARIANTS, Test, tasks
 from workloads import REAL_TILES
 
 import pb_jax
+from pb_jax.data.classes import class_entries
 from pb_jax.evaluation import metrics
 from pb_jax.io import write_json
-from pb_jax.scenes.classes import class_entries
 
 SCORES = {"miou": "mIoU", "miou_boundary": "mIoU@boundary", "b_iou": "B-IoU"}
 
@@ -43,7 +43,7 @@ class Job(NamedTuple):
 
 def _scores(run: pb_jax.Run, test: Test) -> dict[str, Any]:
     if test.classes:
-        run = replace(run, settings=run.settings.updated({"data.classes": class_entries(test.classes)}))
+        run = replace(run, experiment=run.experiment.updated({"data.classes": class_entries(test.classes)}))
     result = pb_jax.evaluate(run, test.data)
     if test.merged is None:
         return {"miou": result["miou"], "iou": list(result["iou"].values())} | result["boundary"]
@@ -56,9 +56,11 @@ def _scores(run: pb_jax.Run, test: Test) -> dict[str, Any]:
 
 def run_job(job: Job, tiles: Path, out: Path) -> None:
     task, changes = tasks(tiles)[job.task], dict(VARIANTS[job.variant])
-    with tempfile.TemporaryDirectory() as folder, changes.pop("patch", nullcontext)():
+    with tempfile.TemporaryDirectory() as folder, changes.pop("patch", nullcontext)() as more:
         started = time.monotonic()
-        run = pb_jax.train(task.data, folder, classes=task.classes, overrides=changes, steps=job.steps, seed=job.seed)
+        run = pb_jax.train(
+            task.data, folder, classes=task.classes, overrides=changes, steps=job.steps, seed=job.seed, **(more or {})
+        )
         seconds = time.monotonic() - started
         write_json(
             out / job.file, {"seconds": seconds} | {name: _scores(run, test) for name, test in task.tests.items()}

@@ -13,7 +13,6 @@ import torch
 from worker import Jobs, peak_host_bytes
 from workloads import Workload
 
-from pb_jax.config import given
 from pb_jax.system.allocator import keep_freed_memory
 from pb_jax.system.resources import cores
 
@@ -52,7 +51,8 @@ def _kpconv(workload: Workload, tensor: Tensor, device: str) -> Network:
         pools=[table(level + 1, "down", level) for level in range(4)],
         upsamples=[table(level, "up", level + 1) for level in range(4)],
     )
-    targets = [tensor(array[0, : sizes[0]]) for array in given(batch.targets)[:3]]
+    assert batch.targets
+    targets = [tensor(array[0, : sizes[0]]) for array in batch.targets[:3]]
     optimizer = torch.optim.SGD(module.parameters(), lr=0.01, momentum=0.98, weight_decay=1e-3)
     return Network(module, optimizer, lambda: module(inputs, config), lambda outputs: module.loss(*outputs, *targets))
 
@@ -61,7 +61,8 @@ def _pointnet2(workload: Workload, tensor: Tensor, device: str) -> Network:
     code, batch = importlib.import_module("models.pointnet2_sem_seg_boundary"), workload.batch
     module, criterion, weights = code.get_model(13).to(device), code.get_loss(), tensor(np.array([0.4, 0.6]))
     columns = tensor(batch.features.reshape(16, 4096, -1)).transpose(1, 2)
-    targets = [tensor(array[0]) for array in given(batch.targets)[:3]]
+    assert batch.targets
+    targets = [tensor(array[0]) for array in batch.targets[:3]]
 
     def loss(outputs: Any) -> torch.Tensor:
         return criterion(*(output.flatten(0, 1) for output in outputs[:3]), *targets, None, None, weights)[0]
@@ -75,7 +76,8 @@ def _build_tables(workload: Workload) -> None:
     """Their subsampling and neighbour search, which run in C++ on one core."""
     dataset = importlib.import_module("datasets.common").PointCloudDataset("benchmark")
     dataset.config, dataset.neighborhood_limits = _kpconv_config(workload), workload.settings.batch.neighbors
-    finest, targets = workload.batch.levels[0], given(workload.batch.targets)
+    finest, targets = workload.batch.levels[0], workload.batch.targets
+    assert targets
     arrays = finest.points, workload.batch.features, targets.boundary, targets.direction, targets.labels
     lengths = np.bincount(finest.crop[finest.mask]).astype(np.int32)
     dataset.segmentation_boundary_inputs(*(a[finest.mask] for a in arrays), lengths, dataset.config.in_features_dim)

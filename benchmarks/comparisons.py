@@ -1,20 +1,12 @@
 """What accuracy.py compares: tasks, variants of the default recipe, and named sets of both."""
 
 import functools
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
-import numpy as np
 from oracle import true_guides
 
-from pb_jax.airborne import presets
 from pb_jax.datasets import synthetic
-from pb_jax.scenes import measure
-from pb_jax.scenes.scene import Scene
 
 IGN = {"other": [1, 64], "ground": [2], "vegetation": [5, 3, 4], "building": [6]}
 AHN3 = {"other": [1], "ground": [2], "building": [6]}
@@ -47,21 +39,12 @@ def tasks(tiles: Path) -> dict[str, Task]:
     }
 
 
-@contextmanager
-def _without_presets() -> Iterator[None]:
-    with (
-        mock.patch.object(presets, "_AIRBORNE_GRID", math.inf),
-        mock.patch.object(measure, "_GEOMETRIC", ("one", "height")),
-        mock.patch.object(Scene, "roofs", np.empty((2, 0), np.int64)),
-    ):
-        yield
-
-
+_WITHOUT_PRESET = {"data.preset": "generic", "data.features": "one,height,intensity,returns"}
 _PAPER_NETWORK = {"model.point_stem": False, "model.light_streams": False}
 # "patch" is a context in which the variant runs; all other keys are settings.
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {},
-    "basic": _PAPER_NETWORK | {"loss.jaccard": 0, "crop.balance": 0.5, "batch.crops": 3, "patch": _without_presets},
+    "basic": _PAPER_NETWORK | _WITHOUT_PRESET | {"loss.jaccard": 0, "crop.balance": 0.5, "batch.crops": 3},
     "plain": {"model.streams": ""},
     "boundary": {"model.streams": "boundary"},
     "direction": {"model.streams": "direction"},

@@ -7,34 +7,27 @@ from unittest import mock
 
 import numpy as np
 
-from pb_jax.data import crops
 from pb_jax.data.augment import map_directions
 from pb_jax.data.batch import Batch
-from pb_jax.data.features import CropView, compute_features, feature_count
-from pb_jax.models import PushTheBoundary, build
-
-_TRUTH = 4  # channels that ride behind the features, and that only guidance sees
+from pb_jax.data.features import CropView, Feature
+from pb_jax.models import PushTheBoundary, experiment
 
 
-def _with_truth(view: CropView) -> np.ndarray:
-    directions = map_directions(view.cells["direction"], view.matrix)
-    return np.column_stack([compute_features(view), view.cells["boundary"], directions]).astype(np.float32)
+def _truth(view: CropView) -> np.ndarray:
+    return np.column_stack([view.cells["boundary"], map_directions(view.cells["direction"], view.matrix)])
+
+
+TRUTH = Feature(4, _truth)  # it rides behind the other features, and only guidance sees it
 
 
 class TrulyGuided(PushTheBoundary):
     def __call__(self, batch: Batch, train: bool = False, guides: Any = None) -> Any:
-        features, truth = batch.features[..., :-_TRUTH], batch.features[..., -_TRUTH:]
+        features, truth = batch.features[..., : -TRUTH.width], batch.features[..., -TRUTH.width :]
         return super().__call__(batch._replace(features=features), train, (truth[..., 0], truth[..., 1:]))
 
 
 @contextmanager
-def true_guides() -> Iterator[None]:
-    import jax
-
-    with (
-        mock.patch.object(crops, "compute_features", _with_truth),
-        mock.patch.object(build, "PushTheBoundary", TrulyGuided),
-        mock.patch.object(build, "feature_count", lambda names: feature_count(names) + _TRUTH),
-    ):
-        yield
-    jax.clear_caches()  # steps are cached by their settings, which do not show the patch
+def true_guides() -> Iterator[dict[str, Any]]:
+    """Yields the further arguments of `train`."""
+    with mock.patch.object(experiment, "PushTheBoundary", TrulyGuided):
+        yield {"features": {"truth": TRUTH}}

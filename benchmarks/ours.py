@@ -8,7 +8,7 @@ from worker import Jobs, peak_host_bytes
 from workloads import Workload
 
 from pb_jax.data.batch import Batch, pack
-from pb_jax.data.pyramid import connected_levels, recipe_of
+from pb_jax.data.pyramid import connected_levels
 from pb_jax.system.allocator import release_abandoned_memory
 from pb_jax.system.jax_setup import setup_jax
 
@@ -29,20 +29,21 @@ def jobs(workload: Workload, platform: str) -> Jobs:
     setup_jax()
     import jax
 
-    from pb_jax.inference.voting import predict_step
-    from pb_jax.models.build import build_model, count_parameters
+    from pb_jax.inference.network import predict_step
+    from pb_jax.models.experiment import Experiment
     from pb_jax.training.step import Moment, initial_state, train_step
 
     jax.config.update("jax_platforms", "cuda,cpu" if platform == "gpu" else "cpu")
     settings, host = workload
-    state, batch, model = initial_state(settings), jax.device_put(host), build_model(settings)
+    experiment = Experiment(settings)
+    state, batch, model = initial_state(experiment), jax.device_put(host), experiment.model
     finest = host.levels[0]
     masks = [finest.mask[0] & (finest.crop[0] == crop) for crop in range(finest.crop.max() + 1)]
     crops = [(finest.points[0, rows], host.features[0, rows]) for rows in masks]
 
     def build() -> None:
-        pyramids = [recipe_of(settings).sample(points) for points, _ in crops]
-        levels = [connected_levels(pyramid, settings) for pyramid in pyramids]
+        pyramids = [experiment.pipeline.recipe.sample(points) for points, _ in crops]
+        levels = [connected_levels(pyramid, experiment.pipeline) for pyramid in pyramids]
         pack([[Batch(own, features) for own, (_, features) in zip(levels, crops, strict=True)]], host.sizes.tolist())
 
     def group() -> None:
@@ -52,12 +53,12 @@ def jobs(workload: Workload, platform: str) -> Jobs:
     def train() -> None:
         nonlocal state
         group()
-        state, _ = jax.block_until_ready(train_step(state, batch, Moment.at(settings, 0, 0), settings))
+        state, _ = jax.block_until_ready(train_step(state, batch, Moment.at(settings, 0, 0), experiment))
         release_abandoned_memory()
 
     def forward() -> None:
         group()
-        predict_step(state.variables, batch._replace(targets=None), model).block_until_ready()
+        jax.block_until_ready(predict_step(state.variables, batch._replace(targets=None), experiment))
         release_abandoned_memory()
 
     def floor() -> float:
@@ -73,5 +74,5 @@ def jobs(workload: Workload, platform: str) -> Jobs:
     def peak() -> int:
         return jax.devices()[0].memory_stats()["peak_bytes_in_use"] if platform == "gpu" else peak_host_bytes()
 
-    facts = {"parameters": lambda: count_parameters(settings), "floor": floor, "peak": peak}
+    facts = {"parameters": experiment.count_parameters, "floor": floor, "peak": peak}
     return {"train": train, "forward": forward, "build": build, **facts}

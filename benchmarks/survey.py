@@ -34,7 +34,8 @@ SEAM_METRES = 2.0
 WITH_SMALL_TILES = """
 import sys
 from pb_jax.cli import main
-from pb_jax.data import mapped, prepare
+from pb_jax.scenes import prepare
+from pb_jax.system import mapped
 from pb_jax.io import cloud
 share = int(sys.argv[1]) / prepare.TILE_POINTS
 prepare.TILE_POINTS = int(sys.argv[1])

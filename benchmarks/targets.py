@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from workloads import REAL_TILES
 
-from pb_jax.config import DataSettings
+from pb_jax.config.settings import DataSettings
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.knn import KDTree
 from pb_jax.geometry.normals import fit_planes

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pb_jax.api import inputs
-from pb_jax.api.settling import requested_settings
-from pb_jax.config import Settings, given
+from pb_jax.api.planning.run_plan import plan_run
+from pb_jax.api.planning.training_data import TrainingData
+from pb_jax.config import Settings
 from pb_jax.data.batch import Batch
-from pb_jax.data.calibrate import calibrate
-from pb_jax.data.centres import Centres
-from pb_jax.data.sampling import training_batch
 from pb_jax.datasets import s3dis, synthetic
+from pb_jax.models.experiment import NO_CUSTOM
 
 ROOT = Path(__file__).resolve().parents[1]
 REAL_TILES = ROOT.parent / "shared" / "data" / "ign" / "train"
@@ -35,13 +34,12 @@ def config(name: str) -> Path:
 
 def workload(name: str, data: inputs.Data, changes: Mapping[str, Any] | None = None, candidates: int = 15) -> Workload:
     """Of some training batches for the config `name`, the one of median fill."""
-    settings = requested_settings(config(name), None, changes)
     with inputs.scratch_folder() as scratch:
-        scenes = inputs.labelled_scenes(Inputs.of(data), settings, scratch)
-        settings = calibrate(settings, scenes)
-        centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
-        batches = [training_batch(centres, settings, step) for step in range(candidates)]
-    return Workload(settings, sorted(batches, key=lambda batch: batch.levels[0].mask.sum())[candidates // 2])
+        plan = plan_run(config(name), {**(changes or {}), "batch.packs": 1}, NO_CUSTOM)
+        found = TrainingData.of(plan, inputs.Inputs.of(data), inputs.Inputs([], []), scratch)
+        batches = list(map(found.batch_source()[0], range(candidates)))
+    batches.sort(key=lambda batch: batch.levels[0].mask.sum())
+    return Workload(found.experiment.settings, batches[candidates // 2])
 
 
 def outdoor(tiles: Path) -> Workload:

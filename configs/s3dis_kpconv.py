@@ -7,8 +7,8 @@ pb-jax train prepared/s3dis --config configs/s3dis_kpconv.py --out runs/s3dis_kp
 from ml_collections import ConfigDict
 
 from pb_jax import paper_config
+from pb_jax.data.classes import class_entries
 from pb_jax.datasets import s3dis
-from pb_jax.scenes.classes import class_entries
 
 
 def get_config() -> ConfigDict:

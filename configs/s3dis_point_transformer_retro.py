@@ -8,15 +8,15 @@ pb-jax evaluate RUN prepared/s3dis_raw_4cm --votes 1
 from ml_collections import ConfigDict
 
 from pb_jax import paper_config
+from pb_jax.data.classes import class_entries
 from pb_jax.datasets import s3dis
-from pb_jax.scenes.classes import class_entries
 
 
 def get_config() -> ConfigDict:
     config = paper_config()
     config.data.update(classes=class_entries(s3dis.CLASSES), holdout=s3dis.HOLDOUT)
     config.data.update(features=("corner_xyz", "rgb"), grid=0.04, subsample=False)
-    config.crop.update(shape="sphere", radius=50.0, max_points=80_000, voxels=True)  # a whole room
+    config.crop.update(shape="sphere", centre="scene", radius=50.0, max_points=80_000, voxels=True)  # a whole room
     config.batch.crops = 4
     config.augment.update(rotate=False, flip=False, isotropic=True, jitter=0.0, drop=())
     config.augment.update(contrast=0.2, colour_shift=0.05, colour_noise=0.005, hue=True)

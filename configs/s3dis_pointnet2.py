@@ -7,8 +7,8 @@ pb-jax train prepared/s3dis_raw --config configs/s3dis_pointnet2.py --out runs/s
 from ml_collections import ConfigDict
 
 from pb_jax import paper_config
+from pb_jax.data.classes import class_entries
 from pb_jax.datasets import s3dis
-from pb_jax.scenes.classes import class_entries
 
 
 def get_config() -> ConfigDict:
@@ -27,4 +27,5 @@ def get_config() -> ConfigDict:
     config.optimizer.update(name="adam", learning_rate=1e-3, weight_decay=1e-4, beta2=0.999, norm_rate=0.1)
     config.optimizer.update(schedule="staircase", stages=32 / 10, decay=0.7, norm_decay=0.5)
     config.train.update(steps=2973 * 32, validations=32)
+    config.predict.views = ((0, 1.0),)  # votes draw other points, and do not turn the room
     return config

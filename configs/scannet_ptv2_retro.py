@@ -8,15 +8,15 @@ pb-jax evaluate RUN prepared/scannet_2cm --votes 13
 from ml_collections import ConfigDict
 
 from pb_jax import paper_config
+from pb_jax.data.classes import class_entries
 from pb_jax.datasets import scannet
-from pb_jax.scenes.classes import class_entries
 
 
 def get_config() -> ConfigDict:
     config = paper_config()
     config.data.update(classes=class_entries(scannet.CLASSES), holdout=scannet.HOLDOUT)
     config.data.update(features=("centred_xyz", "mesh_normal", "signed_rgb"), grid=0.02, subsample=False)
-    config.crop.update(shape="sphere", radius=50.0, max_points=100_000, voxels=True)  # a whole scan
+    config.crop.update(shape="sphere", centre="scene", radius=50.0, max_points=100_000, voxels=True)  # a whole scan
     config.batch.crops = 12
     config.augment.update(tilt=180 / 64, isotropic=True, jitter=0.005, elastic=((0.2, 0.4), (0.8, 1.6)))
     config.augment.update(thin_probability=0.2, thin_shares=(0.2, 0.2), mix=0.8)

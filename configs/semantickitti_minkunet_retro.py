@@ -8,15 +8,15 @@ pb-jax evaluate RUN prepared/semantickitti --votes 1
 from ml_collections import ConfigDict
 
 from pb_jax import paper_config
+from pb_jax.data.classes import class_entries
 from pb_jax.datasets import semantickitti
-from pb_jax.scenes.classes import class_entries
 
 
 def get_config() -> ConfigDict:
     config = paper_config()
     config.data.update(classes=class_entries(semantickitti.CLASSES), holdout=semantickitti.HOLDOUT, score_absent=True)
     config.data.update(features=("sensor_xyz", "remission"), grid=0.05, subsample=False)
-    config.crop.update(shape="sphere", radius=400.0, max_points=80_000, keep="random")  # a whole scan
+    config.crop.update(shape="sphere", centre="scene", radius=400.0, max_points=80_000, keep="random")  # a whole scan
     config.batch.crops = 4
     config.augment.update(flip=False, scale=0.05, isotropic=True, jitter=0.0, drop=())
     config.model.update(backbone="minkunet", width=128, blocks=2, decoder_blocks=2, decoder_widths=(96, 96, 128, 256))

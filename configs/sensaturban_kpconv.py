@@ -9,8 +9,8 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from pb_jax import load_config
+from pb_jax.data.classes import class_entries
 from pb_jax.datasets import sensaturban
-from pb_jax.scenes.classes import class_entries
 
 
 def get_config() -> ConfigDict:

@@ -1,21 +1,22 @@
 """Small clouds, settings and comparisons that several test files use."""
 
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 
-from pb_jax.config import ModelSettings, Settings
-from pb_jax.data.calibrate import calibrate
+from pb_jax.airborne import presets
+from pb_jax.config import Draft
 from pb_jax.io import PointCloud, array_source
-from pb_jax.scenes.prepare import Preparation, write_scene
+from pb_jax.models.backbones import builtin_backbones
+from pb_jax.models.experiment import Experiment
+from pb_jax.scenes.prepare import write_scene
 from pb_jax.scenes.scene import Scene
 
 ROOT = Path(__file__).parents[1]
 CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}
 # A network that compiles in seconds.
 TINY = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
-BACKBONES = get_args(ModelSettings.model_fields["backbone"].annotation)
+BACKBONES = tuple(sorted(builtin_backbones()))
 
 
 def sets(changes):
@@ -51,22 +52,35 @@ def village(seed=0, points=6000, side=30.0):
     return PointCloud(np.column_stack([xy, z]).round(2), {"label": label, "intensity": intensity})
 
 
-def village_settings(**changes):
+def village_draft(**changes):
     base = {
+        "data.preset": "airborne",
         "data.classes": ("ground=2", "building=6", "vegetation=5,3"),
         "data.features": ("one", "height", "intensity", "normal"),
         "data.grid": 0.5,
+        "data.layers": 1,
+        "data.roofs": True,
         "crop.radius": 6.0,
+        "augment.thin_probability": 0,
     }
-    return Settings().updated(base | TINY | {name.replace("__", "."): value for name, value in changes.items()})
+    return Draft.of(base | TINY | {name.replace("__", "."): value for name, value in changes.items()})
 
 
-def scene_of(cloud, settings, folder):
-    write_scene(array_source(cloud), Preparation.of(settings.data, labelled=True), folder)
+def village_experiment(**changes):
+    """With stand-ins for the settings that are measured on scenes."""
+    return Experiment(village_draft(**changes).filled_from_others().provisional)
+
+
+def preparation_of(experiment):
+    return experiment.pipeline.features.preparation(labelled=True)
+
+
+def scene_of(cloud, experiment, folder):
+    write_scene(array_source(cloud), preparation_of(experiment), folder)
     return Scene(folder, "cloud")
 
 
-def calibrated_village(folder, **changes):
-    settings = village_settings(**changes)
-    scene = scene_of(village(), settings, folder / "scene")
-    return scene, calibrate(settings, [scene])
+def calibrated_village(folder, cloud=None, **changes):
+    scene = scene_of(cloud or village(), village_experiment(**changes), folder / "scene")
+    settings = presets.calibrated(village_draft(**changes), [scene], lambda trial: Experiment(trial).pipeline)
+    return scene, Experiment(settings)

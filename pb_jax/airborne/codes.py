@@ -6,10 +6,10 @@ from functools import partial, update_wrapper
 
 import numpy as np
 
+from pb_jax.config.classes import ClassTable
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, PointCloud, Source
 from pb_jax.io.fields import LazyFields
-from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.parallel import ordered_map
 from pb_jax.system.status import say, tracked
 from pb_jax.system.wording import listed

@@ -1,23 +1,80 @@
-"""Defaults that depend on the scale of a scan. docs/accuracy.md has the evidence for them."""
+"""What the preset "airborne" adds to a run: defaults, features and an augmentation."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
-_AIRBORNE_GRID = 0.1  # metres; with this grid or a coarser one, a crop holds terrain and whole buildings
+import numpy as np
 
-_AIRBORNE = {
-    "data.layers": 2,
-    "augment.slope": 0.6,
-    "augment.lower": 0.35,
-    "augment.pitch": 0.3,
-    "augment.banks": 0.35,
-    "augment.thin_probability": 0.4,
+from pb_jax.airborne import roofs
+from pb_jax.airborne.landscape import Landscape
+from pb_jax.airborne.structures import StructureClasses
+from pb_jax.airborne.suitability import suitable_structures
+from pb_jax.config import Draft, Settings, extras
+from pb_jax.data.builtin_features import FEATURES
+from pb_jax.data.calibrate import CropSize, calibrate, sample_crops
+from pb_jax.data.features import Feature, FeatureSet
+from pb_jax.data.pipeline import Pipeline
+from pb_jax.scenes.measure import Measurement
+from pb_jax.scenes.scene import Scene
+from pb_jax.system.status import say
+
+_LANDSCAPE = extras.declared(Landscape, "augment")
+SETTINGS = _LANDSCAPE | {"data.roofs": bool}  # the type of each setting that only this package reads
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "generic": {"data.layers": 1, "augment.thin_probability": 0.0},
+    "airborne": {
+        "data.layers": 2,
+        "data.roofs": True,
+        "augment.slope": 0.6,
+        "augment.lower": 0.35,
+        "augment.pitch": 0.3,
+        "augment.banks": 0.35,
+        "augment.thin_probability": 0.4,
+    },
 }
-_CLOSE_RANGE = dict.fromkeys(_AIRBORNE, 0) | {"data.layers": 1}
+CROP_SIZES = {"generic": CropSize(32, 4096), "airborne": CropSize(45, 8192)}
+
+_HOUSES, _YARDS = 0.6, 0.4  # the shares of crops that get them
+_LEAST_SPACING, _LEAST_WIDTH = 0.08, 10.0  # metres
+_SAMPLE_CROPS = 16
 
 
-def is_airborne(grid: float) -> bool:
-    return grid >= _AIRBORNE_GRID
+def preset_for(clouds: Sequence[Measurement]) -> str:
+    """Return "airborne" if the typical cloud is as sparse and as wide as a scan from the air, and else "generic"."""
+    spacing = np.median([one.spacing for one in clouds])
+    width = np.median([np.ptp(one.bounds[:, :2], axis=0).max() for one in clouds])
+    return "airborne" if spacing >= _LEAST_SPACING and width >= _LEAST_WIDTH else "generic"
 
 
-def suited_to(grid: float) -> dict[str, Any]:
-    return _AIRBORNE if is_airborne(grid) else _CLOSE_RANGE
+def feature_set(settings: Settings, custom: tuple[tuple[str, Feature], ...] = ()) -> FeatureSet:
+    """Return the features of `settings`, chosen among the built-in ones, the airborne ones and `custom`."""
+    known = FEATURES | (roofs.FEATURES if extras.checked(settings.extras(), SETTINGS).get("data.roofs") else {})
+    return FeatureSet(settings.data, (*known.items(), *custom))
+
+
+def landscape(settings: Settings) -> Landscape:
+    """Return the augmentation that `settings` ask for. With none of its settings, it leaves a crop as it is."""
+    return Landscape(StructureClasses.of(settings.data.classes), **extras.arguments(settings.extras(), _LANDSCAPE))
+
+
+def calibrated(draft: Draft, scenes: Sequence[Scene], pipeline_of: Callable[[Settings], Pipeline]) -> Settings:
+    """Switch on the generated structures that suit `scenes`, and then measure all settings that are still unset."""
+    data = draft.provisional.data
+    landscape(draft.provisional).check()
+    if data.preset == "airborne":
+        still = {"crop.radius": CROP_SIZES["airborne"].radius(data.grid)}
+        plain = draft.filled(still).provisional.model_copy(update={"augment": Settings().augment})
+        crops = sample_crops(replace(pipeline_of(plain), augmentations=()), scenes, _SAMPLE_CROPS)
+        houses, yards = suitable_structures(data, crops)
+        draft = draft.filled({"augment.houses": _HOUSES * houses, "augment.yards": _YARDS * yards})
+    return calibrate(draft, scenes, pipeline_of, CROP_SIZES[data.preset])
+
+
+def describe(settings: Settings) -> None:
+    """Say which generated structures training uses, if any."""
+    own = landscape(settings)
+    chances = {"houses": own.houses, "yards": own.yards}
+    if made := [f"{name} on {chance:.0%} (augment.{name})" for name, chance in chances.items() if chance]:
+        say(f"Generated structures are put on the crops: {', '.join(made)}")

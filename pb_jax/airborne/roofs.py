@@ -1,15 +1,19 @@
-"""A scene's table of the ground under its roofs: written once, and looked up for each crop."""
+"""Heights above the ground under wide roofs, which a crop in the middle of one cannot see for itself."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from pb_jax.airborne.terrain import STOREY, ground_under_roofs, lowest_points
+from pb_jax.data import builtin_features
+from pb_jax.data.features import Feature
 from pb_jax.geometry.halving import Cut, in_box, split_into_tiles
+from pb_jax.scenes.scene import Scene
 
 _LEAST_PIXEL = 2.0  # metres; most pixels this large have a return from the ground, even in a wood
 _WINDOW_PIXELS, _MARGIN_PIXELS = 400_000, 160  # a window takes about 140 MB
 _MILLIMETRE = 1e-3
+OVER_ROOF = "over_roof"  # the attribute of a crop that holds `heights_over_roofs`
 
 
 def _pixel_size(grid: float) -> float:
@@ -53,3 +57,23 @@ def heights_over_roofs(table: np.ndarray, points: np.ndarray, grid: float) -> np
     places = np.searchsorted(table[0, :-1], keys)
     heights = (points[:, 2] - table[1, places] * _MILLIMETRE).astype(np.float32)
     return np.where((table[0, places] == keys) & (heights > STOREY), heights, -np.inf)
+
+
+def _table_of(scene: Scene) -> np.ndarray:
+    bulk = len(scene) - scene.strays
+    return roof_table(
+        (cells["point"][: bulk - rows.start] for rows, cells in scene.cell_chunks() if rows.start < bulk), scene.grid
+    )
+
+
+def _over_roof(scene: Scene, rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    heights = heights_over_roofs(scene.table("roofs", _table_of), scene.cells["point"][rows], scene.grid)
+    return heights * np.float32(matrix[2, 2])
+
+
+# They take the place of the built-in features of the same names.
+_LOOKUP = {OVER_ROOF: _over_roof}
+FEATURES = {
+    "height": Feature(1, lambda view: builtin_features.height(view, view.attributes[OVER_ROOF]), attributes=_LOOKUP),
+    "relief": Feature(3, lambda view: builtin_features.relief(view, view.attributes[OVER_ROOF]), attributes=_LOOKUP),
+}

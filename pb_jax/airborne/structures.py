@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pb_jax.airborne.roles import Roles
+from pb_jax.airborne.roofs import OVER_ROOF
+from pb_jax.config import ClassTable
 from pb_jax.data.crops import Crop
 
 _LEAST_GROUND = 100  # points
@@ -18,6 +19,34 @@ _OPEN_GROUND = 0.3  # the least share of a site's points; under a thick crown, a
 _CLEARANCE = 0.3  # what is this far above a new roof may stay, as a crown over it
 _NOISE = 0.02
 _HALLS, _FLAT_ROOFS, _HIPPED_ROOFS = 0.15, 0.45, 0.3  # shares
+
+
+class StructureClasses(NamedTuple):
+    """The indices of the classes with LAS's codes 1, 2 and 6; −1 for one that the model lacks."""
+
+    other: int
+    ground: int
+    building: int
+
+    @staticmethod
+    def of(table: ClassTable) -> "StructureClasses":
+        """Find those classes in a model's table."""
+        return StructureClasses(*table.indices(np.array([1, 2, 6])).tolist())
+
+    @property
+    def has_houses(self) -> bool:
+        """Whether ground and buildings are two classes of the model."""
+        return min(self.ground, self.building) >= 0 and self.ground != self.building
+
+    @property
+    def has_yards(self) -> bool:
+        """Whether there is a third class for sheds and fences."""
+        return self.has_houses and self.other not in (-1, self.ground, self.building)
+
+
+def over_roof(crop: Crop) -> np.ndarray:
+    """Return metres [n] above the ground under a roof, and −inf beside roofs or if no feature looks for them."""
+    return crop.attributes.get(OVER_ROOF, np.full(len(crop), -np.inf, np.float32))
 
 
 class Block(NamedTuple):
@@ -30,20 +59,22 @@ class Block(NamedTuple):
     hipped: bool = False
 
     def heights(self, places: np.ndarray) -> np.ndarray:
-        """Of the roof [n] over `places` [n, 2]; zero outside."""
+        """Return the height [n] of the roof over `places` [n, 2]; zero outside."""
         inward_x, inward_y = (self.half[axis] - np.abs(places[:, axis] - self.middle[axis]) for axis in (0, 1))
         inward = np.minimum(inward_x, inward_y)
         return np.where(inward >= 0, self.eaves + self.pitch * (inward if self.hipped else inward_y), 0)
 
 
 class Site(NamedTuple):
+    """Where in a crop a structure stands."""
+
     origin: np.ndarray  # [3] a point of the ground
     turn: np.ndarray  # [2, 2] from the structure's frame to the crop's
     heights: np.ndarray  # [n] of the structure at each point of the crop; zero beside it
 
 
 def _between(rng: np.random.Generator, least: float, most: float, count: int | None = None) -> np.ndarray:
-    """Evenly on a log scale."""
+    """Draw evenly on a log scale."""
     return np.exp(rng.uniform(np.log(least), np.log(most), count))
 
 
@@ -70,13 +101,15 @@ def _fence(rng: np.random.Generator) -> list[Block]:
     return [Block(np.zeros(2), np.array([rng.uniform(2, 10), rng.uniform(0.05, 0.15)]), rng.uniform(0.7, 2.1))]
 
 
-def with_house(crop: Crop, rng: np.random.Generator, roles: Roles) -> Crop:
-    return _erected(crop, _house(rng), roles.building, rng.uniform(0, 1.5), rng, roles)
+def with_house(crop: Crop, rng: np.random.Generator, classes: StructureClasses) -> Crop:
+    """Put a random house or hall on the crop's ground, if there is room."""
+    return _erected(crop, _house(rng), classes.building, rng.uniform(0, 1.5), rng, classes)
 
 
-def with_yard(crop: Crop, rng: np.random.Generator, roles: Roles) -> Crop:
+def with_yard(crop: Crop, rng: np.random.Generator, classes: StructureClasses) -> Crop:
+    """Put up to three random sheds and fences on the crop's ground."""
     for _ in range(rng.integers(1, 4)):
-        crop = _erected(crop, (_shed, _fence)[rng.integers(2)](rng), roles.other, rng.uniform(0, 4), rng, roles)
+        crop = _erected(crop, (_shed, _fence)[rng.integers(2)](rng), classes.other, rng.uniform(0, 4), rng, classes)
     return crop
 
 
@@ -99,7 +132,7 @@ def _wall_points(blocks: list[Block], density: float, rng: np.random.Generator) 
 
 
 def _site_for(blocks: list[Block], crop: Crop, ground: int, rng: np.random.Generator) -> Site | None:
-    """A random one, unless all that are tried are too overgrown or too steep."""
+    """Choose a random site, unless all that are tried are too overgrown or too steep."""
     on_ground = np.flatnonzero(crop.labels == ground)
     if len(on_ground) < _LEAST_GROUND:
         return None
@@ -114,22 +147,28 @@ def _site_for(blocks: list[Block], crop: Crop, ground: int, rng: np.random.Gener
 
 
 def _erected(
-    crop: Crop, blocks: list[Block], label: int, wall_density: float, rng: np.random.Generator, roles: Roles
+    crop: Crop,
+    blocks: list[Block],
+    label: int,
+    wall_density: float,
+    rng: np.random.Generator,
+    classes: StructureClasses,
 ) -> Crop:
     """`crop` with `blocks` on its ground. `wall_density` is in points per m²."""
-    if (site := _site_for(blocks, crop, roles.ground, rng)) is None:
+    if (site := _site_for(blocks, crop, classes.ground, rng)) is None:
         return crop
-    base, z, under, house = site.origin[2], crop.points[:, 2], site.heights > 0, label == roles.building
+    base, z, under, house = site.origin[2], crop.points[:, 2], site.heights > 0, label == classes.building
     roof = base + site.heights + rng.normal(0, _NOISE, len(crop))
     covered = under & (z < roof + _CLEARANCE)
-    lifted = covered & np.isin(crop.labels, (roles.ground, roles.building))
-    felled = under & (crop.labels != roles.building) & (house and rng.random() < 0.5)
+    lifted = covered & np.isin(crop.labels, (classes.ground, classes.building))
+    felled = under & (crop.labels != classes.building) & (house and rng.random() < 0.5)
     z = np.where(lifted, roof, z)
     roofed = replace(
         crop,
         points=np.column_stack([crop.points[:, :2], z]).astype(np.float32),
         labels=np.where(lifted, label, crop.labels),
-        over_roof=np.where(under & house, z - base, crop.over_roof),
+        attributes=crop.attributes | {OVER_ROOF: np.where(under & house, z - base, over_roof(crop))},
+        blank=crop.blank | {"rgb"},  # a generated roof has the colours of the ground that it was lifted from
     )
     walls = _wall_points(blocks, wall_density, rng)
     walls = np.column_stack([walls[:, :2] @ site.turn.T, walls[:, 2]]) + site.origin[None]
@@ -139,11 +178,11 @@ def _erected(
 def _with_walls(crop: Crop, kept: np.ndarray, walls: np.ndarray, label: int, rng: np.random.Generator) -> Crop:
     """The points `kept`, and those `walls` [n, 3] that lie within the crop.
 
-    They borrow the fields of random points of any class: like a crown, a wall splits pulses.
+    They take the fields of random points of any class: like a crown, a wall splits pulses.
     """
     outward = np.square(walls[:, :2]).sum(axis=1) / np.square(crop.points[:, :2]).sum(axis=1).max()
     seen, new = np.flatnonzero(outward < 1), slice(len(kept), None)
     result = crop.taken(np.r_[kept, rng.integers(len(crop), size=len(seen))])
     result.points[new], result.rank[new] = walls[seen], crop.rank.max() * outward[seen]
-    result.labels[new], result.over_roof[new] = label, -np.inf
+    result.labels[new], result.attributes[OVER_ROOF][new] = label, -np.inf
     return result

@@ -9,12 +9,12 @@ from typing import Any, TypeGuard
 
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Columns, Data, Inputs, PathLike
-from pb_jax.api.loading import load
+from pb_jax.api.loading import BackboneLike, load
+from pb_jax.api.planning.splits import labelled_scenes, report_classes, split_holdout
 from pb_jax.api.predicting import predicted_cells
-from pb_jax.api.splits import labelled_scenes, report_classes, split_holdout
 from pb_jax.errors import InputError
 from pb_jax.evaluation import tally
-from pb_jax.inference.voting import CellPrediction
+from pb_jax.inference.network import CellPrediction
 from pb_jax.io import ReadOptions
 from pb_jax.runs import Run
 from pb_jax.scenes.scene import Scene
@@ -48,6 +48,7 @@ def evaluate(
     data: Data,
     *,
     votes: int = 1,
+    backbone: BackboneLike = None,
     columns: Columns = None,
     up: str | None = None,
     units: str | None = None,
@@ -66,14 +67,16 @@ def evaluate(
     Example:
         >>> pb_jax.evaluate("runs/mine", "tiles/val")["miou"]
     """
-    run = load(run)
+    run = load(run, backbone=backbone)
     found = Inputs.of(data, ReadOptions(columns, up, units)).labelled(run.classes)
     settings, classes = run.settings, run.classes
     # A benchmark's own rule holds even for a run whose config did not ask for it.
-    score_absent = any(one.data.score_absent for one in (settings, *(each.settings for each in found.prepared)))
+    score_absent = any(
+        one.data.score_absent for one in (settings, *(each.settings.provisional for each in found.prepared))
+    )
 
     def counts_of(scene: Scene, cells: CellPrediction) -> tally.Counts:
-        subsampled = settings.data.subsample and settings.data.layers in (None, 1)
+        subsampled = settings.data.subsample and settings.data.layers == 1
         return tally.scene_counts(scene, cells.labels, cells.boundary, cells.direction, len(classes), subsampled)
 
     def split_name(scene: Scene) -> str:
@@ -81,7 +84,9 @@ def evaluate(
         return f"array {scene.identity[:12]}" if re.fullmatch(r"array \d+", scene.name) else scene.group or scene.name
 
     with inputs.scratch_folder() as scratch:
-        others, held_out = split_holdout(labelled_scenes(found, settings, scratch), settings)
+        others, held_out = split_holdout(
+            labelled_scenes(found, settings, run.experiment.pipeline.features, scratch), settings
+        )
         scenes = held_out + [scene for scene in others if not (held_out and scene.group)]
         if not scenes:
             raise InputError(f"{data}: holds no labelled clouds")

@@ -11,9 +11,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from pb_jax.airborne.codes import without_noise, without_unclassified
+from pb_jax.config.classes import ClassTable
 from pb_jax.errors import InputError
 from pb_jax.io import DEFAULT_OPTIONS, LABEL, PointCloud, ReadOptions, Source, array_source, file_source, find_clouds
-from pb_jax.scenes.classes import ClassTable
 from pb_jax.scenes.store import Prepared
 from pb_jax.surveys.outputs import without_predictions
 from pb_jax.system import scratch

@@ -12,14 +12,13 @@ import numpy as np
 from pb_jax.airborne.codes import OnlyNoise
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Columns, Item, PathLike
-from pb_jax.api.loading import load
-from pb_jax.api.splits import usable
+from pb_jax.api.loading import BackboneLike, load
 from pb_jax.data import profile
 from pb_jax.errors import InputError
-from pb_jax.inference.voting import CellPrediction, predict_scene
+from pb_jax.inference.network import CellPrediction, predict_scene
 from pb_jax.io import DEFAULT_OPTIONS, LABEL, ReadOptions, Source, write_labelled
 from pb_jax.runs import Run
-from pb_jax.scenes.prepare import Context, Preparation, write_scene
+from pb_jax.scenes.prepare import Context, write_scene
 from pb_jax.scenes.scene import Scene
 from pb_jax.surveys.job import FolderJob
 from pb_jax.surveys.kept_codes import Fields, KeepCodes, KeepRule, KeptCodes
@@ -32,22 +31,29 @@ from pb_jax.system.status import progress_bar, warn
 _DIRECTION = ("direction_x", "direction_y", "direction_z")
 
 
-class Prediction(NamedTuple):
-    """The results for each of a cloud's N points, in its order. A stream that the model lacks gives `None`.
+class _Outputs(NamedTuple):
+    labels: np.ndarray
+    confidence: np.ndarray
+    boundary: np.ndarray | None
+    direction: np.ndarray | None
 
-    A withheld or noise point keeps its code, and has zeros in the other arrays.
+
+class Prediction(_Outputs):
+    """The results for each of a cloud's N points, in its order. It unpacks into the first four.
+
+    A stream that the model lacks gives `None`. A withheld or noise point keeps its code, and has zeros elsewhere.
 
     Attributes:
         labels: Class codes [N].
         confidence: The probability [N] of the class that the model chose.
         boundary: The probability [N] of lying on a boundary.
         direction: Unit vectors [N, 3] from the nearest boundary into the object, in the input's axes.
+        probabilities: If asked for, the probability [N, classes] of each class, in the order of `run.classes.names`.
+        features: If asked for, the features [N, C] from which the network tells the classes.
     """
 
-    labels: np.ndarray
-    confidence: np.ndarray
-    boundary: np.ndarray | None
-    direction: np.ndarray | None
+    probabilities: np.ndarray | None = None
+    features: np.ndarray | None = None
 
 
 class Request(NamedTuple):
@@ -58,6 +64,14 @@ class Request(NamedTuple):
     levels: bool = False  # the classes on Retro-FPN's coarser levels
     keep: KeepRule = KeepRule()
     axes: ReadOptions = DEFAULT_OPTIONS  # directions are turned back into the axes that these options read
+    probabilities: bool = False
+    features: bool = False
+
+    @property
+    def wanted(self) -> tuple[str, ...]:
+        """The optional parts of a `CellPrediction` that it needs."""
+        parts = {"coarse": self.levels, "probabilities": self.probabilities, "features": self.features}
+        return tuple(name for name, asked in parts.items() if asked)
 
 
 def predict(
@@ -65,6 +79,9 @@ def predict(
     cloud: Item,
     *,
     votes: int = 1,
+    probabilities: bool = False,
+    features: bool = False,
+    backbone: BackboneLike = None,
     keep_codes: KeepCodes = (),
     columns: Columns = None,
     up: str | None = None,
@@ -73,9 +90,11 @@ def predict(
     """Label one cloud, and return the results as arrays.
 
     Args:
-        run: A trained model, or its folder.
+        run: A trained model, its folder, or an exported file.
         cloud: A file, a `PointCloud`, or coordinates [N, 3].
         votes: The number of passes over the cloud. Those after the first are augmented.
+        probabilities, features: Also return these arrays; see `Prediction`.
+        backbone: As for `load`.
         keep_codes: Codes that points keep, as in [9, 17] or "64-70". In LAS, so do the codes of classes that the model
             lacks, unless this is "none".
         columns: What each column of a text or NumPy file holds, as in "x,y,z,label".
@@ -89,11 +108,17 @@ def predict(
         >>> labels, confidence, boundary, direction = pb_jax.predict("runs/mine", "tile.laz")
     """
     reading = ReadOptions(columns, up, units)
-    request = Request(votes, extras=True, keep=KeepRule.parse(keep_codes), axes=reading)
-    with labelled(load(run), inputs.one_cloud(cloud, reading), request) as (fields_of, kept):
+    request = Request(votes, True, False, KeepRule.parse(keep_codes), reading, probabilities, features)
+    with labelled(load(run, backbone=backbone), inputs.one_cloud(cloud, reading), request) as (fields_of, kept):
         fields = fields_of(slice(0, kept.points))
-    direction = np.column_stack([fields[name] for name in _DIRECTION]) if _DIRECTION[0] in fields else None
-    return Prediction(fields[LABEL], fields["confidence"], fields.get("boundary"), direction)
+
+    def stacked(prefix: str) -> np.ndarray | None:
+        columns = [values for name, values in fields.items() if name.startswith(prefix)]
+        return np.column_stack(columns) if columns else None
+
+    result = Prediction(fields[LABEL], fields["confidence"], fields.get("boundary"), stacked("direction_"))
+    result.probabilities, result.features = stacked("probability_"), stacked("feature_")
+    return result
 
 
 def predict_levels(
@@ -101,6 +126,7 @@ def predict_levels(
     cloud: Item,
     *,
     votes: int = 1,
+    backbone: BackboneLike = None,
     keep_codes: KeepCodes = (),
     columns: Columns = None,
     up: str | None = None,
@@ -110,7 +136,7 @@ def predict_levels(
 
     Args:
         run: A model trained with `model.retro=True`, or its folder.
-        cloud, votes, keep_codes, columns, up, units: As for `predict`.
+        cloud, votes, backbone, keep_codes, columns, up, units: As for `predict`.
 
     Returns:
         Class codes [levels, N], finest first. Row 0 is what `predict` returns.
@@ -119,7 +145,10 @@ def predict_levels(
         >>> final, *coarser = pb_jax.predict_levels("runs/retro", "tile.laz")
     """
     request = Request(votes, levels=True, keep=KeepRule.parse(keep_codes))
-    with labelled(load(run), inputs.one_cloud(cloud, ReadOptions(columns, up, units)), request) as (fields_of, kept):
+    with labelled(load(run, backbone=backbone), inputs.one_cloud(cloud, ReadOptions(columns, up, units)), request) as (
+        fields_of,
+        kept,
+    ):
         return np.stack(list(fields_of(slice(0, kept.points)).values()))
 
 
@@ -129,8 +158,10 @@ def predict_files(
     out: PathLike,
     *,
     votes: int = 1,
+    backbone: BackboneLike = None,
     extras: bool = False,
     levels: bool = False,
+    probabilities: bool = False,
     field: str | None = None,
     keep_codes: KeepCodes = (),
     columns: Columns = None,
@@ -142,12 +173,13 @@ def predict_files(
     """Write a labelled copy of each file. Finished copies are skipped, so the same call resumes a job.
 
     Args:
-        run: A trained model, or its folder.
+        run: A trained model, its folder, or an exported file.
         data: Cloud files, or folders of them.
         out: The file to write, or a folder in which each copy gets its input's name.
-        votes, keep_codes, columns, up, units: As for `predict`.
+        votes, backbone, keep_codes, columns, up, units: As for `predict`.
         extras: Add the confidence, boundary probability and direction as fields.
         levels: Add the class on each of Retro-FPN's coarser levels.
+        probabilities: Add a field `probability_<code>` for each class.
         field: Write the class to a new field of this name, and leave the class field as it is.
         context: Let files that adjoin see each other's margins.
         overwrite: Also replace files that were changed or write-protected, or that pb-jax did not write.
@@ -161,8 +193,8 @@ def predict_files(
     Example:
         >>> pb_jax.predict_files("runs/mine", "survey", "labelled", extras=True)
     """
-    run, reading = load(run), ReadOptions(columns, up, units)
-    request = Request(votes, extras, levels, KeepRule.parse(keep_codes), reading)
+    run, reading = load(run, backbone=backbone), ReadOptions(columns, up, units)
+    request = Request(votes, extras, levels, KeepRule.parse(keep_codes), reading, probabilities)
     _check_request(run, votes, levels)
     named = list(data) if isinstance(data, Iterable) and not isinstance(data, str) else [data]
     if not all(isinstance(path, str | os.PathLike) for path in named):
@@ -191,38 +223,43 @@ def labelled(
 ) -> Iterator[tuple[Callable[[slice], Fields], KeptCodes]]:
     """Label `source`, and yield a function from a slice of its rows to their output fields, and the codes it kept.
 
-    The fields are `label`, and as requested `level_1` and up, `confidence`, `boundary` and `direction_x`, `_y`, `_z`.
+    The fields are `label`, and as requested `level_1` and up, `probability_<code>`, `feature_0` and up,
+    `confidence`, `boundary` and `direction_x`, `_y`, `_z`.
     """
     _check_request(run, request.votes, request.levels)
+    features = run.experiment.pipeline.features
     with inputs.scratch_folder() as scratch:  # not the cache: a survey is labelled once, and would fill the disk
         kept = KeptCodes(source, run.classes, request.keep, scratch / "codes")
         try:
-            preparation = Preparation.of(run.settings.data, labelled=False)
-            write_scene(kept.source, preparation, scratch / "scene", cores(), context)
+            write_scene(kept.source, features.preparation(labelled=False), scratch / "scene", cores(), context)
         except OnlyNoise:
-            scene, cells = None, _blank_cell(run, request.levels)
+            scene, cells = None, _blank_cell(run, request)
         else:
-            (scene,) = usable([Scene(scratch / "scene", source.name)], run.settings)
-            cells = predicted_cells(run, scene, request.votes, on_progress, request.levels)
+            features.check(scene := Scene(scratch / "scene", source.name), run.settings)
+            cells = predicted_cells(run, scene, request.votes, on_progress, request.wanted)
         kept.report_kept()
         yield functools.partial(kept.expand, functools.partial(_output_fields, run, scene, cells, request)), kept
 
 
 def predicted_cells(
-    run: Run, scene: Scene, votes: int, on_progress: Callable[[float], object] | None = None, levels: bool = False
+    run: Run,
+    scene: Scene,
+    votes: int,
+    on_progress: Callable[[float], object] | None = None,
+    wanted: tuple[str, ...] = (),
 ) -> CellPrediction:
     """Return the results for a scene's cells, after a warning if it is unlike the training data.
 
     Without `on_progress`, it shows a progress bar of its own.
     """
-    _check_request(run, votes, levels)
+    _check_request(run, votes, "coarse" in wanted)
     if on_progress is None:
         with progress_bar("Predicting") as show:
-            return predicted_cells(run, scene, votes, lambda done: show(done, scene.name), levels)
-    if run.profile and (found := profile.differences(run.profile, scene)):
+            return predicted_cells(run, scene, votes, lambda done: show(done, scene.name), wanted)
+    if run.profile and (found := profile.differences(run.profile, scene, run.experiment.pipeline.features)):
         warn(f"{scene.name} is unlike the training data, so its labels may be poor: {'; '.join(found)}")
     with memory_advice("a run's batch.capacities are fixed, so predict on the CPU with JAX_PLATFORMS=cpu"):
-        return predict_scene(scene, run.variables, run.settings, votes, on_progress=on_progress, levels=levels)
+        return predict_scene(scene, run.variables, run.experiment, votes, on_progress=on_progress, wanted=wanted)
 
 
 def _check_request(run: Run, votes: int, levels: bool) -> None:
@@ -232,7 +269,7 @@ def _check_request(run: Run, votes: int, levels: bool) -> None:
         raise InputError(f"votes must be at least 1, not {votes}")
 
 
-def _blank_cell(run: Run, levels: bool) -> CellPrediction:
+def _blank_cell(run: Run, request: Request) -> CellPrediction:
     """Return zeros that stand in for the results of a cloud in which no point takes part."""
     model, values = run.settings.model, np.zeros(1, np.float32)
     return CellPrediction(
@@ -240,7 +277,8 @@ def _blank_cell(run: Run, levels: bool) -> CellPrediction:
         values,
         values if model.boundary else None,
         np.zeros((1, 3), np.float32) if model.direction else None,
-        np.zeros((1, run.settings.retro_height - 1), np.int16) if levels else None,
+        np.zeros((1, run.settings.retro.height - 1), np.int16) if request.levels else None,
+        np.zeros((1, len(run.classes)), np.float32) if request.probabilities else None,
     )
 
 
@@ -250,6 +288,13 @@ def _output_fields(run: Run, scene: Scene | None, cells: CellPrediction, request
     fields = {LABEL: codes[mapped.gather(cells.labels, cell)]}
     if cells.coarse is not None:
         fields |= {f"level_{n}": codes[level] for n, level in enumerate(mapped.gather(cells.coarse, cell).T, 1)}
+    if cells.probabilities is not None:
+        fields |= {
+            f"probability_{code}": own
+            for code, own in zip(codes, mapped.gather(cells.probabilities, cell).T, strict=True)
+        }
+    if cells.features is not None:
+        fields |= {f"feature_{n}": channel for n, channel in enumerate(mapped.gather(cells.features, cell).T)}
     if request.extras:
         fields["confidence"] = mapped.gather(cells.confidence, cell)
         if cells.boundary is not None:

@@ -11,7 +11,6 @@ from pb_jax.api.inputs import Columns, Data, PathLike
 from pb_jax.errors import InputError
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runs.manifest import Manifest
-from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.status import say
 from pb_jax.viz.logged_warnings import logged_warnings
 from pb_jax.viz.picture import Picture, output_format, save
@@ -104,7 +103,7 @@ def _read_run(folder: Path, name: str, uses_logged_scores: bool) -> RunResult:
     if not _is_finished(manifest, log[-1] if log else {}):
         # A run that stopped early, or still trains, is averaged only with those that have come just as far.
         experiment["stopped at"] = step if uses_logged_scores else run.steps()[-1:]
-    classes = ClassTable.parse(manifest.settings.data.classes or ())
+    classes = manifest.settings.data.classes
     return RunResult(name, manifest.settings.train.seed, experiment, classes, log, scores, step, basis)
 
 

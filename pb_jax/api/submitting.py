@@ -8,12 +8,11 @@ import numpy as np
 from pb_jax.api.evaluating import predicted_scenes
 from pb_jax.api.inputs import Data, Inputs, PathLike
 from pb_jax.api.loading import load
-from pb_jax.api.splits import usable
+from pb_jax.config.classes import ClassTable
 from pb_jax.datasets import DATASETS
 from pb_jax.datasets.submission import Submission
 from pb_jax.errors import InputError
 from pb_jax.runs import Run
-from pb_jax.scenes.classes import ClassTable
 from pb_jax.scenes.scene import Scene
 from pb_jax.scenes.store import UNLABELLED_GROUP, Prepared
 from pb_jax.surveys.outputs import Record, check_replaceable, recorded
@@ -51,7 +50,8 @@ def submit(run: Run | PathLike, data: Data, out: PathLike, *, votes: int = 1, ov
     for prepared in found.prepared:
         prepared.check_serves(run.settings)
     _check_classes(found.prepared[0].folder, run.classes, submission)
-    usable(scenes, run.settings)
+    for scene in scenes:
+        run.experiment.pipeline.features.check(scene, run.settings)
     submission.warn_if_incomplete(target, [scene.name for scene in scenes])
 
     def chunks(scene: Scene, labels: np.ndarray) -> Iterator[np.ndarray]:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pb_jax.api.inputs import Classes, Columns, Item, PathLike, one_cloud
-from pb_jax.api.settling import requested_settings
+from pb_jax.api.planning.settling import class_table
 from pb_jax.errors import InputError
 from pb_jax.io import COLOUR, LABEL, PointCloud, ReadOptions, Source
 from pb_jax.io.cloud import spans
 from pb_jax.io.fields import canonical
-from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.status import say
 from pb_jax.viz.cloud.drawing import Drawing
 from pb_jax.viz.cloud.fields import SHOWN_FIELDS, holds_prediction, layers_of
@@ -73,7 +72,7 @@ def view(
     if run is not None and classes:
         raise InputError("a run has classes of its own; give either a run or classes")
     kind = output_format(out, ("html", "png"))
-    table = ClassTable.parse(requested_settings(None, classes, None).data.classes or ()) if classes else None
+    table = class_table(classes)
 
     with logged_warnings() as logged:
         reading = ReadOptions(columns, up, units)

@@ -24,6 +24,7 @@ for _command in (
     with_options(labelling.predict, common, reading, distributed),
     with_options(pictures.view, common, reading),
     with_options(pictures.report, common, reading),
+    with_options(training.export, common),
     with_options(training.prepare, common, reading, distributed),
     with_options(scoring.pool, common),
     with_options(labelling.submit, common),

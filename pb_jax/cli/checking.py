@@ -8,11 +8,13 @@ from typer import Argument, Exit
 
 import pb_jax
 from pb_jax.cli import printing
-from pb_jax.cli.options import AsJson, Changes, Config, parsed_changes
+from pb_jax.cli.options import AsJson, Changes, Config, Network, parsed_changes
 
 
 def inspect(
-    path: Annotated[Path, Argument(help="A cloud, a folder of clouds, a prepared folder, a run or a config.")],
+    path: Annotated[
+        Path, Argument(help="A cloud, a folder of clouds, a prepared folder, a run, an exported model or a config.")
+    ],
     changes: Changes = None,
     as_json: AsJson = False,
     **keywords: Any,
@@ -22,8 +24,8 @@ def inspect(
     print(json.dumps(found) if as_json else printing.tree(found))
 
 
-def gradcheck(config: Config = None, changes: Changes = None) -> None:
+def gradcheck(config: Config = None, changes: Changes = None, backbone: Network = None) -> None:
     """Check the gradients of every op, loss and layer against finite differences."""
-    report = pb_jax.check_model(config, parsed_changes(changes))
+    report = pb_jax.check_model(config, parsed_changes(changes), backbone=backbone)
     print(printing.gradients(report))
     raise Exit(0 if report.passed else 1)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import pb_jax
-from pb_jax.cli.options import CLOUDS, Overwrite, RunPath, Votes
+from pb_jax.cli.options import CLOUDS, Backbone, Overwrite, RunPath, Votes, with_backbone
 
 _KEEP_HELP = (
     "Points with these codes keep them, as in 9,64-70. In LAS, so do those of classes that the model lacks, "
@@ -21,15 +21,18 @@ def predict(
     out: Annotated[str, Option(metavar="PATH", help="The file to write, or a folder for several.")],
     extras: Annotated[bool, Option("--extras", help="Add confidence, boundary and direction fields.")] = False,
     levels: Annotated[bool, Option("--levels", help="Add the class on each of Retro-FPN's levels.")] = False,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add the probability of each class.")] = False,
     field: Annotated[str | None, Option(metavar="NAME", help="Write the class to this new field instead.")] = None,
     keep_codes: Annotated[str | None, Option(metavar="CODE,...", help=_KEEP_HELP)] = None,
     overwrite: Overwrite = False,
     context: Annotated[bool, Option(help="Let files that adjoin see each other's margins.")] = True,
     votes: Votes = 1,
+    backbone: Backbone = None,
     **keywords: Any,
 ) -> None:
     """Write a copy of each cloud with every point labelled. The same command skips finished files."""
     keywords |= {"extras": extras, "levels": levels, "field": field, "keep_codes": keep_codes}
+    keywords |= {"probabilities": probabilities, "backbone": backbone}
     pb_jax.predict_files(run, data, out, votes=votes, context=context, overwrite=overwrite, **keywords)
 
 
@@ -38,7 +41,8 @@ def submit(
     data: Annotated[Path, Argument(help="The prepared SensatUrban, ScanNet or SemanticKITTI folder.")],
     out: Annotated[Path, Option(help="The .zip file to write.")],
     votes: Votes = 1,
+    backbone: Backbone = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the submission for the test split of SensatUrban, ScanNet or SemanticKITTI."""
-    pb_jax.submit(run, data, out, votes=votes, overwrite=overwrite)
+    pb_jax.submit(with_backbone(run, backbone), data, out, votes=votes, overwrite=overwrite)

@@ -14,7 +14,12 @@ import pb_jax
 
 CLOUDS = "LAS, LAZ, PLY, PCD, E57, NPY, NPZ or text files"
 Data = Annotated[list[Path], Argument(help=f"{CLOUDS}, folders of them, or prepared folders.")]
-RunPath = Annotated[Path, Argument(help="A folder that `train` wrote.")]
+RunPath = Annotated[Path, Argument(help="A folder that `train` wrote, or a file that `export` did.")]
+Backbone = Annotated[
+    str | None, Option(metavar="MODULE:NAME", help="The backbone of your own that the run was trained with.")
+]
+_NETWORK_HELP = "A built-in name, such as kpconv or pointnet2, or package.module:Name for one of your own."
+Network = Annotated[str | None, Option("--backbone", metavar="NAME", help=_NETWORK_HELP)]
 Config = Annotated[Path | None, Option(help="A Python file whose get_config() gives the settings.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")]
 _CLASS_HELP = (
@@ -86,6 +91,11 @@ def distributed(
 def timed() -> dict[str, Any]:
     """Return the time now, before JAX is imported, since a budget in minutes includes that."""
     return {"started": time.monotonic()}
+
+
+def with_backbone(run: Path, backbone: str | None) -> Any:
+    """Return the run as it was named, or loaded if it needs the user's backbone."""
+    return run if backbone is None else pb_jax.load(run, backbone=backbone)
 
 
 def parsed_changes(changes: list[str] | None) -> dict[str, Any]:

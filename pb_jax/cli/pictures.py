@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import pb_jax
-from pb_jax.cli.options import Votes
+from pb_jax.cli.options import Backbone, Votes, with_backbone
 
 
 def view(
@@ -22,11 +22,14 @@ def view(
     max_points: Annotated[int, Option(min=1, help="Draw a random sample of a larger cloud.")] = 300_000,
     cutaway: Annotated[bool, Option("--cutaway", help="Remove a room's ceiling.")] = False,
     title: Annotated[str | None, Option(help="Default: the file's name.")] = None,
+    backbone: Backbone = None,
     **keywords: Any,
 ) -> None:
     """Draw a cloud with its classes, errors and boundaries, as one web page or a picture."""
     keywords |= {"layers": layers, "max_points": max_points, "cutaway": cutaway, "title": title}
-    pb_jax.view(cloud, out, run=run, truth=truth, field=field, classes=classes, **keywords)
+    pb_jax.view(
+        cloud, out, run=run and with_backbone(run, backbone), truth=truth, field=field, classes=classes, **keywords
+    )
 
 
 def report(
@@ -36,7 +39,8 @@ def report(
         list[Path] | None, Option(help="Labelled data to score each run on. Repeatable. Default: its logged scores.")
     ] = None,
     votes: Votes = 1,
+    backbone: Backbone = None,
     **keywords: Any,
 ) -> None:
     """Draw the curves and scores of runs, side by side."""
-    pb_jax.report(runs, out, data=data or None, votes=votes, **keywords)
+    pb_jax.report([with_backbone(run, backbone) for run in runs], out, data=data or None, votes=votes, **keywords)

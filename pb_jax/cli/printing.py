@@ -59,7 +59,8 @@ def gradients(report: "GradientReport") -> str:
         worst, kinks = max(check.error for check in failed or checks), sum(check.kinks for check in checks)
         rows.append((name, str(len(checks)), f"{worst:.1e}", str(kinks), "FAILED" if failed else "ok"))
         failures += [f"FAILED {name}, {check.name}: error {check.error:.1e}" for check in failed]
-    parts = [f"Reverse mode against float64 finite differences, the model at width {report.width}:", table(rows)]
+    width = f", the model at width {report.width}" if report.width else ""
+    parts = [f"Reverse mode against float64 finite differences{width}:", table(rows)]
     if report.reach:
         reach = [(name, *(f"{norm:.1e}" for norm in norms.values())) for name, norms in report.reach.items()]
         verdict = "ok" if report.reach_is_right else "FAILED"

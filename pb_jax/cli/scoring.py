@@ -9,18 +9,24 @@ from typer import Argument, Option
 
 import pb_jax
 from pb_jax.cli import printing
-from pb_jax.cli.options import AsJson, Data, RunPath, Votes
+from pb_jax.cli.options import AsJson, Backbone, Data, RunPath, Votes
 from pb_jax.errors import InputError
 
 ResultFile = Annotated[Path | None, Option(help="Also write the result to this .json file.")]
 
 
 def evaluate(
-    run: RunPath, data: Data, votes: Votes = 1, as_json: AsJson = False, out: ResultFile = None, **keywords: Any
+    run: RunPath,
+    data: Data,
+    votes: Votes = 1,
+    as_json: AsJson = False,
+    out: ResultFile = None,
+    backbone: Backbone = None,
+    **keywords: Any,
 ) -> None:
     """Score a model on the raw points of labelled clouds."""
     _check_result_file(out)
-    _show_scores(pb_jax.evaluate(run, data, votes=votes, **keywords), as_json, out)
+    _show_scores(pb_jax.evaluate(run, data, votes=votes, backbone=backbone, **keywords), as_json, out)
 
 
 def pool(

@@ -7,10 +7,7 @@ from typer import Argument, Option
 
 import pb_jax
 from pb_jax.cli import printing
-from pb_jax.cli.options import Changes, Classes, Config, Data, parsed_changes
-from pb_jax.errors import InputError
-
-_BACKBONE_HELP = "kpconv (the default), kpconv_deform, pointnet2, point_transformer, ptv2 or minkunet."
+from pb_jax.cli.options import Backbone, Changes, Classes, Config, Data, Network, RunPath, parsed_changes
 
 
 def train(
@@ -18,7 +15,7 @@ def train(
     out: Annotated[Path, Option(help="The run folder. The same command resumes it.")],
     val: Annotated[list[Path] | None, Option(help="Labelled data to validate on. Repeatable.")] = None,
     classes: Classes = None,
-    backbone: Annotated[str | None, Option(metavar="NAME", help=_BACKBONE_HELP)] = None,
+    backbone: Network = None,
     init_from: Annotated[
         Path | None, Option(metavar="RUN", help="Start from this run's weights, even with other classes.")
     ] = None,
@@ -31,12 +28,19 @@ def train(
     **keywords: Any,
 ) -> None:
     """Train a model on labelled clouds."""
-    overrides = parsed_changes(changes)
-    if backbone is not None and overrides.setdefault("model.backbone", backbone) != backbone:
-        raise InputError(f"--backbone {backbone} contradicts --set model.backbone={overrides['model.backbone']}")
     keywords |= {"steps": steps, "minutes": minutes, "seed": seed, "checkpoint_every": checkpoint_every}
-    keywords |= {"init_from": init_from, "config": config, "overrides": overrides}
+    keywords |= {"init_from": init_from, "config": config, "overrides": parsed_changes(changes), "backbone": backbone}
     pb_jax.train(data, out, val=val or None, classes=classes, **keywords)
+
+
+def export(
+    run: RunPath,
+    out: Annotated[Path, Option(help="The file to write, such as town.pbjax.")],
+    backbone: Backbone = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier exported model.")] = False,
+) -> None:
+    """Write a model as one small file, which predict, evaluate and --init-from take in place of the run."""
+    pb_jax.export(run, out, backbone=backbone, overwrite=overwrite)
 
 
 def prepare(

@@ -1,22 +1,45 @@
 """Reads the settings that a folder stores, with the meaning that they had when it was written."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pb_jax.config import Settings
+from pb_jax.config.draft import Draft
+from pb_jax.config.settings import flattened
 from pb_jax.errors import InputError
 
 # A folder stores every setting of its release, so a changed default cannot reach it. Each setting added since the
 # first release is listed here, with the value that behaves as releases without it did. tests/stored checks this.
-BEFORE_IT_EXISTED: dict[str, Any] = {}
+BEFORE_IT_EXISTED: dict[str, Any] = {
+    "data.channels": (),
+    "crop.centre": "random",
+    "optimizer.freeze_norm": False,
+}
 
 
-def stored_settings(tree: Any, path: Path) -> Settings:
-    """From the {section: {key: value}} in the manifest at `path`."""
+def stored_settings(tree: Any, path: Path) -> Draft:
+    """Read the {section: {key: value}} of the manifest at `path`."""
     if not (tree and isinstance(tree, dict) and all(isinstance(section, dict) for section in tree.values())):
         raise InputError(f"{path}: damaged; it holds no settings")
-    values = {f"{name}.{key}": value for name, section in tree.items() for key, value in section.items()}
+    values = BEFORE_IT_EXISTED | {name: _tuples(value) for name, value in flattened(tree).items()}
+    with reading(path):
+        draft = Draft().updated(values)
+    if "data.preset" in values:
+        return draft
+    # Release 0.1.0 chose the preset by the grid, and measured heights from the ground under roofs in every scan.
+    preset = "airborne" if draft.provisional.data.grid >= 0.1 else "generic"
+    return draft.updated({"data.preset": preset, "data.roofs": True})
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blame the file at `path` for a setting that the block cannot use."""
     try:
-        return Settings().updated(BEFORE_IT_EXISTED | values)
+        yield
     except InputError as error:
         raise InputError(f"{path}: damaged, or written by a later pb-jax, which needs an upgrade ({error})") from None
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

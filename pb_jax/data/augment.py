@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from pb_jax.config import AugmentSettings
+from pb_jax.config.settings import AugmentSettings
 from pb_jax.data.batch import Array
 
 
 def rigid_matrices(uniform: Array, settings: AugmentSettings) -> Array:
-    """Turns about z with or without a flip of x, [..., 3, 3], from NumPy or JAX `uniform` numbers [..., 2]."""
+    """Build turns about z with or without a flip of x, [..., 3, 3], from NumPy or JAX `uniform` numbers [..., 2]."""
     xp = uniform.__array_namespace__()
     angle = uniform[..., 0] * (2 * np.pi * settings.rotate)
     cos, sin, zero = xp.cos(angle), xp.sin(angle), xp.zeros_like(angle)
@@ -17,7 +17,7 @@ def rigid_matrices(uniform: Array, settings: AugmentSettings) -> Array:
 
 
 def random_matrix(rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:
-    """A turn and flip, a tilt, then a scale along each axis: [3, 3], applied as `points @ matrix.T`."""
+    """Draw a turn and flip, a tilt, then a scale along each axis: [3, 3], applied as `points @ matrix.T`."""
     scale = rng.uniform(1 - settings.scale, 1 + settings.scale, (1 if settings.isotropic else 3, 1))
     matrix = rigid_matrices(rng.random(2), settings)
     for axis in (1, 0) if settings.tilt else ():
@@ -25,14 +25,8 @@ def random_matrix(rng: np.random.Generator, settings: AugmentSettings) -> np.nda
     return scale * matrix
 
 
-def slope_matrix(rng: np.random.Generator, steepest: float) -> np.ndarray:
-    """A shear that puts level ground on a hillside, and keeps walls and trunks upright."""
-    matrix, angle = np.eye(3), rng.uniform(0, 2 * np.pi)
-    matrix[2, :2] = rng.uniform(0, steepest) * np.array([np.cos(angle), np.sin(angle)])
-    return matrix
-
-
 def view_matrix(degrees: float, scale: float) -> np.ndarray:
+    """Return the matrix [3, 3] that turns about z and scales."""
     return scale * _turn(degrees, [0, 1])
 
 
@@ -43,7 +37,7 @@ def _turn(degrees: float, plane: list[int]) -> np.ndarray:
 
 
 def map_directions(directions: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """A direction joins two points, so it maps as they do. Unit length again afterwards; zero stays zero."""
+    """Apply `matrix` to `directions` [n, 3], and scale them to unit length again. Zero stays zero."""
     mapped = directions @ matrix.T.astype(np.float32)
     length = np.sqrt(np.einsum("ij,ij->i", mapped, mapped))
     return mapped / np.maximum(length, 1e-12)[:, None]

@@ -1,103 +1,93 @@
-"""Measures crop size, capacities and table widths on the training scenes."""
+"""Measures the settings that depend on prepared scenes: scaling, class weights, crop size and batch shapes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pb_jax.airborne.presets import is_airborne
-from pb_jax.airborne.roles import check_structures, fitting_structures
-from pb_jax.config import AugmentSettings, Settings, given
+from pb_jax.config import Draft, Settings
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop
-from pb_jax.data.features import field_scaling, spread
-from pb_jax.data.pyramid import recipe_of
+from pb_jax.data.pipeline import Pipeline
 from pb_jax.data.sampling import draw_crop
 from pb_jax.scenes.scene import Scene
 
-# The default crop, close up and from the air: its radius in cells on a single surface, such as open ground, and
-# the points that a typical one may hold. Where surfaces stack up, the radius shrinks.
-_CROPS = {False: (32, 4096), True: (45, 8192)}
 _MOST_POINTS = 8192
 _COLUMN_POINTS = 4096  # with crop.resample
 _PACK_POINTS = 12_288
 _SAMPLE_CROPS = 64
+_SAMPLED_SCENES = 256
 _MAX_RARITY = 100
-_HOUSES, _YARDS = 0.6, 0.4  # the shares of crops that get them
 
 
-def starting_radius(grid: float) -> float:
-    return round(_CROPS[is_airborne(grid)][0] * grid, 9)
+class CropSize(NamedTuple):
+    """The size of a crop whose radius is not stated."""
+
+    cells: int  # its radius on a single surface, such as a floor
+    points: int  # the most that a typical one may hold; where surfaces stack up, the radius shrinks
+
+    def radius(self, grid: float) -> float:
+        """Return the radius in metres, before it shrinks."""
+        return round(self.cells * grid, 9)
 
 
-def default_r(grid: float) -> float:
-    """Guided propagation's r: the paper's 0.125 m at a 5 cm grid."""
-    return round(2.5 * grid, 9)
-
-
-def calibrate(settings: Settings, scenes: Sequence[Scene]) -> Settings:
-    """Fills in every setting that depends on prepared scenes. The result does not depend on the seed."""
-    grid = given(settings.data.grid)
-    settings = settings.filled(
-        {"data.scaling": field_scaling(given(settings.data.features), scenes), "model.r": default_r(grid)}
-    )
-    settings = settings.filled({"loss.class_weights": _class_weights(settings, scenes)})
-    if settings.crop.resample:
-        settings = settings.filled({"crop.max_points": _COLUMN_POINTS})
-    settings = _with_structures(settings, scenes)
-    derived = settings.crop.radius is None and settings.crop.max_points is None
-    if settings.crop.radius is None:
-        trial = settings.updated({"crop.radius": starting_radius(grid)})
-        typical = np.median([len(crop) for crop in _sample_crops(trial, scenes)])
-        radius = starting_radius(grid) * min(1, np.sqrt(_CROPS[is_airborne(grid)][1] / typical))
-        settings = settings.filled({"crop.radius": float(f"{radius:.2g}"), "crop.max_points": _MOST_POINTS})
-    if settings.batch.capacities is None or settings.batch.neighbors is None:
-        recipe = recipe_of(settings)
-        pyramids = [recipe.sample(crop.points) for crop in _sample_crops(settings, scenes)]
+def calibrate(
+    draft: Draft, scenes: Sequence[Scene], pipeline_of: Callable[[Settings], Pipeline], size: CropSize
+) -> Settings:
+    """Fill in every setting that is still unset. The result does not depend on the seed."""
+    some = scenes[:: -(-len(scenes) // _SAMPLED_SCENES)]
+    fields = [field for own in pipeline_of(draft.provisional).features.plain.values() for field in own]
+    weights = _class_weights(draft.provisional, some)
+    draft = draft.filled({"data.scaling": [_scaling(name, some) for name in fields], "loss.class_weights": weights})
+    if draft.provisional.crop.resample:
+        draft = draft.filled({"crop.max_points": _COLUMN_POINTS})
+    derived = {"crop.radius", "crop.max_points"} <= draft.unset
+    if "crop.radius" in draft.unset:
+        radius = size.radius(draft.provisional.data.grid)
+        trial = pipeline_of(draft.provisional.updated({"crop.radius": radius}))
+        radius *= min(1, np.sqrt(size.points / np.median([len(crop) for crop in sample_crops(trial, scenes)])))
+        draft = draft.filled({"crop.radius": float(f"{radius:.2g}"), "crop.max_points": _MOST_POINTS})
+    if draft.unset & {"batch.capacities", "batch.neighbors"}:
+        trial = pipeline_of(draft.provisional)
+        pyramids = [trial.recipe.sample(crop.points) for crop in sample_crops(trial, scenes)]
         sizes = np.array([[len(points) for points in pyramid] for pyramid in pyramids])
-        crops = settings.batch.crops or round(float(np.clip(_PACK_POINTS / sizes[:, 0].mean(), 1.5, 6)), 1)
-        capacities = _capacities(sizes, crops)
-        widths = recipe.widths(pyramids, settings.batch.whole)
-        settings = settings.filled({"batch.crops": crops, "batch.capacities": capacities, "batch.neighbors": widths})
+        draft = draft.filled({"batch.crops": round(float(np.clip(_PACK_POINTS / sizes[:, 0].mean(), 1.5, 6)), 1)})
+        batch = draft.provisional.batch
+        widths = trial.recipe.widths(pyramids, batch.whole)
+        draft = draft.filled({"batch.capacities": _capacities(sizes, batch.crops), "batch.neighbors": widths})
     # A derived limit only keeps a training pack varied. In prediction it would split crops, and leave packs half empty.
     limits = ["crop.max_points", "predict.max_points"] if derived else ["crop.max_points"]
-    return settings.filled(dict.fromkeys(limits, given(settings.batch.capacities)[0]))
+    return draft.filled(dict.fromkeys(limits, draft.provisional.batch.capacities[0])).resolved()
 
 
-def cut_shares(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, float]:
-    """The shares of crops that reach `crop.max_points`, and of level-0 neighbourhoods that overflow their table."""
-    crops = [crop.points for crop in _sample_crops(settings, scenes, _SAMPLE_CROPS // 4)]
-    width = given(settings.batch.neighbors)[0]
-    counts = np.concatenate([recipe_of(settings).neighbor_counts(points, 0) for points in crops])
-    return float(np.mean([len(points) == settings.crop.max_points for points in crops])), float(np.mean(counts > width))
+def sample_crops(pipeline: Pipeline, scenes: Sequence[Scene], count: int = _SAMPLE_CROPS) -> Iterator[Crop]:
+    """Yield `count` training crops, the same ones whatever the run's seed."""
+    centres, rng = Centres(scenes, pipeline.settings.crop), np.random.default_rng(0)
+    return (draw_crop(centres, pipeline, rng) for _ in range(count))
 
 
-def _with_structures(settings: Settings, scenes: Sequence[Scene]) -> Settings:
-    """Generated structures are for airborne scans whose classes follow LAS's codes."""
-    check_structures(settings)
-    grid, houses, yards = given(settings.data.grid), False, False
-    if is_airborne(grid) and None in (settings.augment.houses, settings.augment.yards):
-        plain = settings.filled({"crop.radius": starting_radius(grid)}).model_copy(
-            update={"augment": AugmentSettings()}
-        )
-        houses, yards = fitting_structures(settings, _sample_crops(plain, scenes, _SAMPLE_CROPS // 4))
-    return settings.filled({"augment.houses": _HOUSES * houses, "augment.yards": _YARDS * yards})
+def cut_shares(pipeline: Pipeline, scenes: Sequence[Scene]) -> tuple[float, float]:
+    """Return the shares of crops that reach `crop.max_points`, and of finest neighbourhoods that overflow."""
+    settings, crops = pipeline.settings, [crop.points for crop in sample_crops(pipeline, scenes, _SAMPLE_CROPS // 4)]
+    counts = np.concatenate([pipeline.recipe.neighbor_counts(points, 0) for points in crops])
+    full = np.mean([len(points) == settings.crop.max_points for points in crops])
+    return float(full), float(np.mean(counts > settings.batch.neighbors[0]))
+
+
+def _scaling(field: str, scenes: Sequence[Scene]) -> tuple[str, float, float]:
+    carrying = [scene for scene in scenes if scene.gaps.get(field) != scene.points] or scenes
+    values = np.concatenate([scene.field(scene.sample, field) for scene in carrying], dtype=np.float64)
+    return field, float(values.mean()), float(values.std()) or 1.0
 
 
 def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, ...]:
     """The commonest class weighs 1. A cap keeps a class of a few stray points from ruling the loss."""
-    counts = np.ones(len(given(settings.data.classes)))
-    for scene in spread(scenes):
+    counts = np.ones(len(settings.data.classes))
+    for scene in scenes:
         labels = scene.sample["label"]
         counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1:] * len(scene) / len(labels)
     rarity = np.minimum(counts.max() / counts, _MAX_RARITY)
     return tuple(np.round(rarity**settings.loss.balance, 2).tolist())
-
-
-def _sample_crops(settings: Settings, scenes: Sequence[Scene], count: int = _SAMPLE_CROPS) -> Iterator[Crop]:
-    centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
-    rng = np.random.default_rng(0)
-    for _ in range(count):
-        yield draw_crop(centres, settings, rng)
 
 
 def _capacities(sizes: np.ndarray, crops: float) -> tuple[int, ...]:

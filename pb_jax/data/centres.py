@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pb_jax.config.classes import MAX_CLASSES
+from pb_jax.config.settings import CropSettings
 from pb_jax.errors import InputError
 from pb_jax.geometry.grid import assign_cells
-from pb_jax.scenes.classes import MAX_CLASSES
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import mapped
 
 _CENTRE_SPACING = 0.2  # between candidate centres, in crop radii
 _PIECE_CELLS = 2**15
-_SURVEYED_PIECES = 512
-_HEADROOM = 3  # a piece outside the survey can weigh up to this many times the average, cell for cell
+_SAMPLED_PIECES = 512
+_HEADROOM = 3  # a piece outside the sample can weigh up to this many times the average, cell for cell
 
 
 class _Candidates(NamedTuple):
@@ -24,7 +25,7 @@ class _Candidates(NamedTuple):
 
 
 class _Pieces:
-    """The scenes' cells in short stretches, and the candidates in a fixed random survey of those."""
+    """The scenes' cells in short stretches, and the candidates in a fixed random sample of those."""
 
     def __init__(self, scenes: Sequence[Scene], radius: float) -> None:
         self.folders, self.radius = [scene.folder for scene in scenes], radius
@@ -33,21 +34,21 @@ class _Pieces:
         self.start = np.concatenate([own[:-1] for own in edges])
         self.size = np.concatenate([np.diff(own) for own in edges])
         self.unlabelled = np.zeros(len(self.scene), bool)  # as far as is known
-        self.surveyed: dict[int, _Candidates] = {}
+        self.sampled: dict[int, _Candidates] = {}
         for piece in np.random.default_rng(0).permutation(len(self.scene)).tolist():
             found = self.candidates(scenes, piece)
             if len(found.cells):
-                self.surveyed[piece] = found
+                self.sampled[piece] = found
             else:
                 self.unlabelled[piece] = True
-            if len(self.surveyed) == _SURVEYED_PIECES:
+            if len(self.sampled) == _SAMPLED_PIECES:
                 break
-        if not self.surveyed:
+        if not self.sampled:
             raise InputError(f"{scenes[0].name}: no training point has the code of any class")
 
     def candidates(self, scenes: Sequence[Scene], piece: int) -> _Candidates:
-        if piece in self.surveyed:
-            return self.surveyed[piece]
+        if piece in self.sampled:
+            return self.sampled[piece]
         start = self.start[piece]
         cells = scenes[self.scene[piece]].cells[start : start + self.size[piece]]
         points, labels = np.array(cells["point"]), np.array(cells["label"])
@@ -72,21 +73,22 @@ def _pieces_of(scenes: Sequence[Scene], radius: float) -> _Pieces:
 class Centres:
     """Candidate crop centres, one per class in each coarse cell, so that dense places get no more visits.
 
-    A candidate weighs its class's count to the power −balance. Only a survey of the data is read in advance. Any other
+    A candidate weighs its class's count to the power −balance. Only a sample of the data is read in advance. Any other
     piece is given more than its likely weight, and is read when drawn; a draw that falls on the surplus is repeated.
     """
 
-    def __init__(self, scenes: Sequence[Scene], radius: float, balance: float) -> None:
+    def __init__(self, scenes: Sequence[Scene], crop: CropSettings) -> None:
         self._scenes = scenes
-        self._pieces = pieces = _pieces_of(scenes, radius)
-        counts = np.array([np.bincount(one.labels, minlength=MAX_CLASSES) for one in pieces.surveyed.values()])
-        self._class_weights = np.maximum(counts.sum(axis=0), 1) ** -float(balance)
-        surveyed, weights = list(pieces.surveyed), (counts * self._class_weights[None]).sum(axis=1)
-        self._shares = pieces.size * (_HEADROOM * weights.sum() / pieces.size[surveyed].sum())  # [pieces]
-        self._shares[surveyed], self._shares[pieces.unlabelled] = weights, 0
+        self._pieces = pieces = _pieces_of(scenes, crop.radius)
+        counts = np.array([np.bincount(one.labels, minlength=MAX_CLASSES) for one in pieces.sampled.values()])
+        self._class_weights = np.maximum(counts.sum(axis=0), 1) ** -float(crop.balance)
+        sampled, weights = list(pieces.sampled), (counts * self._class_weights[None]).sum(axis=1)
+        self._shares = pieces.size * (_HEADROOM * weights.sum() / pieces.size[sampled].sum())  # [pieces]
+        self._shares[sampled], self._shares[pieces.unlabelled] = weights, 0
         self._edges = np.r_[0, np.cumsum(self._shares)]
 
     def draw(self, rng: np.random.Generator) -> tuple[Scene, np.ndarray]:
+        """Choose a scene, and a point [3] of it, at random."""
         while True:
             at = rng.random() * self._edges[-1]
             piece = int(np.searchsorted(self._edges[:-1], at, side="right")) - 1

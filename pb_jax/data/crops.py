@@ -1,89 +1,92 @@
 """From some cells of a scene to the network's input. Training, prediction and stored batches all come here."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pb_jax.airborne.roofs import heights_over_roofs
-from pb_jax.config import Settings, given
 from pb_jax.data.augment import map_directions
 from pb_jax.data.batch import Batch, Targets
-from pb_jax.data.features import CropView, compute_features, feature_columns
-from pb_jax.data.pyramid import connected_levels, recipe_of
+from pb_jax.data.features import CropView
+from pb_jax.data.pipeline import Pipeline
+from pb_jax.data.pyramid import connected_levels
 from pb_jax.scenes.scene import Scene
 
-_PER_POINT = ("rows", "rank", "points", "over_roof", "labels", "features")
+_PER_POINT = ("rows", "rank", "points", "labels", "features")
 
 
 @dataclass(frozen=True)
 class Crop:
+    """A piece of a scene with n points. An augmentation takes one, and returns a changed copy."""
+
     scene: Scene
     rows: np.ndarray  # [n] cells of the scene
-    rank: np.ndarray  # [n] the order of keeping, lowest first, when the crop must shrink
-    points: np.ndarray  # [n, 3] float32, from the centre, augmented
-    over_roof: np.ndarray  # [n] metres above the ground under a roof, which the crop may not show; −inf elsewhere
-    labels: np.ndarray  # [n] the cells' own, except on generated structures
+    rank: np.ndarray  # [n] when the crop must shrink, the lowest are kept
+    points: np.ndarray  # [n, 3] float32, metres from the centre, augmented
+    labels: np.ndarray  # [n] class indices; the cells' own, unless an augmentation has changed them
     matrix: np.ndarray  # [3, 3] the augmentation's linear map
-    features: np.ndarray | None = None  # [n, C], once `described`
-    targets: Targets | None = None  # once `described`, in training
+    attributes: dict[str, np.ndarray] = field(default_factory=dict)  # each [n]; see `Feature`
+    blank: frozenset[str] = frozenset()  # the features that an augmentation has made meaningless
+    features: np.ndarray | None = None  # [n, C], once `with_features` has run
+    targets: Targets | None = None  # likewise, in training
+
+    @classmethod
+    def cut(
+        cls,
+        scene: Scene,
+        rows: np.ndarray,
+        rank: np.ndarray,
+        centre: np.ndarray,
+        matrix: np.ndarray,
+        pipeline: Pipeline,
+    ) -> "Crop":
+        """Take the cells `rows` [n] of a scene, move `centre` to the origin, and apply `matrix`."""
+        relative = (scene.cells["point"][rows] - centre[None]).astype(np.float32)  # small enough now for float32
+        points, attributes = relative @ matrix.T.astype(np.float32), pipeline.features.attributes(scene, rows, matrix)
+        return cls(scene, rows, rank, points, scene.cells["label"][rows], matrix, attributes)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def taken(self, kept: np.ndarray) -> "Crop":
-        """The points at the indices `kept`."""
+        """Return a crop of the points at the indices `kept`."""
         arrays = {name: array.take(kept, axis=0) for name in _PER_POINT if (array := getattr(self, name)) is not None}
+        attributes = {name: array.take(kept, axis=0) for name, array in self.attributes.items()}
         targets = self.targets and Targets(*(array.take(kept, axis=0) for array in self.targets))
-        return replace(self, targets=targets, **arrays)
+        return replace(self, attributes=attributes, targets=targets, **arrays)
 
     def trimmed(self, count: int) -> "Crop":
-        """The `count` points of lowest rank, in their present order."""
+        """Return a crop of the `count` points of lowest rank, in their present order."""
         return self if count >= len(self) else self.taken(np.sort(np.argpartition(self.rank, count)[:count]))
 
-    def described(self, settings: Settings, rng: np.random.Generator | None = None) -> "Crop":
-        """With its features. Training passes `rng`, and gets targets and augmented colours too."""
+    def with_features(self, pipeline: Pipeline, rng: np.random.Generator | None = None) -> "Crop":
+        """Compute the crop's features. Training passes `rng`, and gets targets and augmented colours too."""
         cells = self.scene.cells.take(self.rows)
-        view = CropView(self.scene, cells, self.points, self.over_roof, self.matrix, settings, rng)
-        features = compute_features(view)
+        view = CropView(self.scene, cells, self.points, self.attributes, self.matrix, pipeline.settings, rng)
+        crop = replace(self, features=pipeline.features.compute(view, self.blank), attributes={})
         if rng is None:
-            return replace(self, features=features)
+            return crop
         direction = map_directions(cells["direction"], self.matrix)
-        real = self.labels == cells["label"]
-        if not real.all() and (colour := feature_columns(given(settings.data.features)).get("rgb")):
-            features[:, colour] = 0  # a generated roof has the colours of the ground that it was lifted from
-        boundary, has_direction = cells["boundary"] & real, cells["has_direction"] & real
-        targets = Targets(self.labels.astype(np.int32), boundary, direction, has_direction)
-        return replace(self, features=features, targets=targets)
+        unchanged = self.labels == cells["label"]
+        boundary, has_direction = cells["boundary"] & unchanged, cells["has_direction"] & unchanged
+        return replace(crop, targets=Targets(self.labels.astype(np.int32), boundary, direction, has_direction))
 
     def overlaid(self, other: "Crop") -> "Crop":
-        """Two described training crops as one cloud (Mix3D). Its rows no longer refer to one scene."""
-        joined: dict[str, Any] = {
-            name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _PER_POINT
-        }
-        targets = Targets(*map(np.concatenate, zip(given(self.targets), given(other.targets), strict=True)))
-        return replace(self, targets=targets, **joined)
+        """Join two training crops with features into one cloud (Mix3D). Its rows no longer refer to one scene."""
+        assert self.targets and other.targets
+        joined = {name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in _PER_POINT}
+        targets = Targets(*map(np.concatenate, zip(self.targets, other.targets, strict=True)))
+        return replace(self, targets=targets, **joined)  # type: ignore[arg-type]
 
+    def shrunk(self, room: np.ndarray, pipeline: Pipeline) -> tuple["Crop", list[np.ndarray]]:
+        """Trim the crop until each level fits its `room`, which is at least 1. Also returns the levels' points."""
+        crop = self.trimmed(int(room[0]))
+        while True:
+            pyramid = pipeline.recipe.sample(crop.points)
+            share = (room / [len(points) for points in pyramid]).min()
+            if share >= 1:
+                return crop, pyramid
+            crop = crop.trimmed(max(int(len(crop) * share * 0.95), 1))
 
-def cut(scene: Scene, rows: np.ndarray, rank: np.ndarray, centre: np.ndarray, matrix: np.ndarray) -> Crop:
-    places = scene.cells["point"][rows]
-    relative = (places - centre[None]).astype(np.float32)  # small enough now for float32
-    over_roof = heights_over_roofs(scene.roofs, places, scene.grid) * np.float32(matrix[2, 2])
-    points = relative @ matrix.T.astype(np.float32)
-    return Crop(scene, rows, rank, points, over_roof, scene.cells["label"][rows], matrix)
-
-
-def fit(crop: Crop, room: np.ndarray, settings: Settings) -> tuple[Crop, list[np.ndarray]]:
-    """Shrinks `crop` until every level has room, which is at least 1 on each. Returns its levels' points too."""
-    crop = crop.trimmed(int(room[0]))
-    while True:
-        pyramid = recipe_of(settings).sample(crop.points)
-        share = (room / [len(points) for points in pyramid]).min()
-        if share >= 1:
-            return crop, pyramid
-        crop = crop.trimmed(max(int(len(crop) * share * 0.95), 1))
-
-
-def assemble(crop: Crop, pyramid: list[np.ndarray], settings: Settings) -> Batch:
-    """Tables, features and targets of one described crop, unpadded."""
-    return Batch(connected_levels(pyramid, settings), given(crop.features), crop.targets)
+    def as_batch(self, pyramid: list[np.ndarray], pipeline: Pipeline) -> Batch:
+        """Build the tables between the levels of `pyramid`, and return the crop as an unpadded `Batch`."""
+        return Batch(connected_levels(pyramid, pipeline), self.features, self.targets)

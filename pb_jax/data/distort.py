@@ -2,42 +2,11 @@
 
 import numpy as np
 
-from pb_jax.config import AugmentSettings
+from pb_jax.config.settings import AugmentSettings
 from pb_jax.geometry.jit import kernel
-from pb_jax.geometry.relief import floor_of
 
 _USUAL = 0.95  # the chance of each change that is nearly always made
 _NOISE_CELLS = 64  # per axis; a larger crop repeats the field
-# Ranges in metres. Cars, hedges and all in a room stay below the eaves.
-_EAVES, _HEADROOM, _ROOF_SPAN = (2.2, 3.2), (0.3, 3.0), (6.0, 16.0)
-_BANK_HEIGHT, _BANK_TOP = (1.0, 5.0), (0.0, 12.0)
-_STEEPEST_ROOF, _BANK_SLOPE = 1.0, (0.3, 0.9)  # rise over run
-_CUTTINGS = 0.2  # of the banks
-
-
-def rebuilt(points: np.ndarray, rng: np.random.Generator, settings: AugmentSettings) -> tuple[np.ndarray, np.ndarray]:
-    """Makes low houses with pitched roofs out of tall blocks. Returns new points [n, 3], and which of them stay."""
-    x, y, z = points.T
-    eaves, stay = floor_of(z) + rng.uniform(*_EAVES), np.ones(len(z), bool)
-    raised = z > eaves
-    if raised.any() and rng.random() < (settings.lower or 0):
-        # Cuts out a slab that ends just under a random raised point, which most often lies on a roof or crown.
-        top = max(rng.choice(z[raised]) - rng.uniform(*_HEADROOM), eaves)
-        stay, z = ~raised | (z >= top), z - raised * (top - eaves)
-    if rng.random() < (settings.pitch or 0):
-        angle, span = rng.uniform(0, 2 * np.pi), rng.uniform(*_ROOF_SPAN)
-        across = (x * np.cos(angle) + y * np.sin(angle)) / span + rng.random()
-        z = z + raised * rng.uniform(0, _STEEPEST_ROOF) * span * np.abs(across % 1 - 0.5)
-    return np.column_stack([x, y, z]).astype(np.float32), stay
-
-
-def banked(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """`points` [n, 3] with a dike, an embankment or a cutting through them. Unlike a roof, it has no walls."""
-    angle, height = rng.uniform(0, 2 * np.pi), rng.uniform(*_BANK_HEIGHT)
-    across = points[:, :2] @ np.array([np.cos(angle), np.sin(angle)], np.float32)
-    outside = np.abs(across - across[rng.integers(len(across))]) - rng.uniform(*_BANK_TOP) / 2
-    profile = np.clip(height - rng.uniform(*_BANK_SLOPE) * outside, 0, height)
-    return np.column_stack([points[:, :2], points[:, 2] + (-profile if rng.random() < _CUTTINGS else profile)])
 
 
 def bend(points: np.ndarray, rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:
@@ -73,7 +42,7 @@ def _interpolated(field: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def recolour(colours: np.ndarray, rng: np.random.Generator, settings: AugmentSettings) -> np.ndarray:
-    """Contrast, shift, noise and hue, in that order, on `colours` [n, 3] in 0..1."""
+    """Change contrast, shift, noise and hue at random, in that order, on `colours` [n, 3] in 0..1."""
     if settings.contrast and rng.random() < settings.contrast:
         stretched = (colours - colours.min(axis=0)) / np.maximum(np.ptp(colours, axis=0), 1e-6)
         colours = colours + rng.random() * (stretched - colours)

@@ -1,189 +1,170 @@
-"""The network's input features, by name. A name that is not listed here is read as a field of the file."""
+"""What an input feature is, and the set of them that one model reads."""
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from pb_jax.config import Settings, given
-from pb_jax.data.augment import map_directions
-from pb_jax.data.distort import recolour
+from pb_jax.config import Settings
+from pb_jax.config.settings import DataSettings
 from pb_jax.errors import InputError
-from pb_jax.geometry.normals import fit_planes, orient_normals
-from pb_jax.geometry.radius import NEAREST, radius_neighbors
-from pb_jax.geometry.relief import floor_of, heights_above_ground
-from pb_jax.io import COLOUR, LABEL
-from pb_jax.io.fields import NORMAL
-from pb_jax.scenes.scene import Scene, full_colour
+from pb_jax.io import LABEL
+from pb_jax.io.fields import canonical
+from pb_jax.scenes.measure import BLANK, ECHOES
+from pb_jax.scenes.prepare import Preparation
+from pb_jax.scenes.scene import Scene
+from pb_jax.system.status import warn
 
-_SAMPLED_SCENES = 256
-_GROUND_WINDOWS = (3, 9, 27)  # in pixels of two cells
+# Gives a value [n] for some rows of a scene, under the linear map [3, 3] of a crop's augmentation.
+Attribute = Callable[[Scene, np.ndarray, np.ndarray], np.ndarray]
+
+_MANY_GAPS = 0.05  # of a cloud's points
 
 
 class CropView(NamedTuple):
-    """What a feature may look at."""
+    """The n points of one crop, as a feature's `compute` receives them."""
 
     scene: Scene
     cells: np.ndarray  # [n] records of the scene
-    points: np.ndarray  # [n, 3] from the crop's centre, augmented
-    over_roof: np.ndarray  # [n] metres above the ground under a roof; −inf elsewhere
+    points: np.ndarray  # [n, 3] metres from the crop's centre, augmented
+    attributes: Mapping[str, np.ndarray]  # each [n]
     matrix: np.ndarray  # [3, 3] the augmentation's linear map
     settings: Settings
     rng: np.random.Generator | None  # only in training
 
+    def field(self, name: str) -> np.ndarray:
+        """Return the values [n] of one of the feature's `fields`, averaged over each cell."""
+        return self.scene.field(self.cells, canonical(name))
 
-class Feature(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class Feature:
+    """An input of the network that is computed for each crop, on the host.
+
+    Args:
+        width: The number of channels.
+        compute: A function from a `CropView` of n points to values [n, width], or [n].
+        fields: The fields of the cloud that `compute` reads.
+        turns: Whether the channels are a vector that turns with the crop.
+        attributes: Values that are looked up before augmentation, and that then follow each point through it.
+
+    Example:
+        def ndvi(crop):
+            infrared, red = crop.field("nir"), crop.field("red")
+            return (infrared - red) / np.maximum(infrared + red, 1)
+
+        pb_jax.train(data, out, features={"ndvi": pb_jax.Feature(1, ndvi, fields=("nir", "red"))})
+    """
+
     width: int
-    compute: Callable[[CropView], np.ndarray]  # [n, width], or [n]
+    compute: Callable[[CropView], np.ndarray]
     fields: tuple[str, ...] = ()
-    turns: bool = False  # a vector that turns with the crop
+    turns: bool = False
+    attributes: Mapping[str, Attribute] = field(default_factory=dict)
 
 
-def colours(scene: Scene, cells: np.ndarray) -> np.ndarray:
-    """[n, 3] in 0..1, whether the file stores 0..1, 8 bits or 16 bits."""
-    full = full_colour(max(scene.field_ranges[name][1] for name in COLOUR))
-    return np.column_stack([scene.field(cells, name) for name in COLOUR]) / full
+def bare(name: str) -> str:
+    """Return a feature's name without the "field:" or "builtin:" that says which of two is meant."""
+    return name.removeprefix("field:").removeprefix("builtin:")
 
 
-def _rgb(view: CropView) -> np.ndarray:
-    values = colours(view.scene, view.cells)
-    return values if view.rng is None else recolour(values, view.rng, view.settings.augment)
+def _standardised(names: tuple[str, ...], view: CropView) -> np.ndarray:
+    scaling = {name: moments for name, *moments in view.settings.data.scaling}
+    return np.column_stack([(view.field(name) - scaling[name][0]) / scaling[name][1] for name in names])
 
 
-def intensities(scene: Scene, cells: np.ndarray) -> np.ndarray:
-    """[n]. Sensors and tiles differ in scale and offset, so each cloud is its own yardstick."""
-    low, median, high = scene.intensity_quartiles
-    return np.clip((scene.field(cells, "intensity") - median) / ((high - low) or 1), -3, 3)
+@dataclass(frozen=True)
+class FeatureSet:
+    """The features that `data.features` names. A name that `known` lacks is read as a field of the cloud."""
 
+    data: DataSettings
+    known: tuple[tuple[str, Feature], ...]  # of two with one name, the later counts
 
-def _returns(view: CropView) -> np.ndarray:
-    number = np.maximum(view.scene.field(view.cells, "return_number"), 1)
-    total = np.maximum(view.scene.field(view.cells, "number_of_returns"), number)
-    return np.column_stack([1 - 1 / number, 1 - number / total]) * 2
+    @functools.cached_property
+    def plain(self) -> dict[str, tuple[str, ...]]:
+        """The features that are plain fields, each with the fields that hold its channels."""
+        known, channels, found = dict(self.known), dict(self.data.channels), {}
+        for name in self.data.features:
+            if name.removeprefix("builtin:") not in known:
+                if (own := canonical(bare(name))) == LABEL:
+                    raise InputError(f"data.features: {name!r} is what the model predicts, so it cannot be an input")
+                found[name] = tuple(f"{own}_{i}" for i in range(channels.get(own, 0))) or (own,)
+        return found
 
+    @functools.cached_property
+    def by_name(self) -> dict[str, Feature]:
+        """Each feature, in the order of the channels."""
+        plain = {
+            name: Feature(len(own), functools.partial(_standardised, own), own) for name, own in self.plain.items()
+        }
+        return {name: plain.get(name) or dict(self.known)[bare(name)] for name in self.data.features}
 
-def _height(view: CropView) -> np.ndarray:
-    z = view.points[:, 2]
-    return np.arcsinh(np.maximum(z - floor_of(z), view.over_roof) / (4 * view.scene.grid))
+    @functools.cached_property
+    def columns(self) -> dict[str, slice]:
+        """Where each feature lies among a batch's channels."""
+        ends = np.cumsum([one.width for one in self.by_name.values()]).tolist()
+        return {name: slice(end - one.width, end) for (name, one), end in zip(self.by_name.items(), ends, strict=True)}
 
+    @property
+    def width(self) -> int:
+        """The number of channels of all features together."""
+        return sum(one.width for one in self.by_name.values())
 
-def relief(points: np.ndarray, over_roof: np.ndarray, grid: float) -> np.ndarray:
-    """Metres [n, 3] above the ground, as judged from near to far."""
-    heights = heights_above_ground(points, 2 * grid, _GROUND_WINDOWS)
-    heights[:, -1] = np.maximum(heights[:, -1], over_roof)
-    return heights
+    def preparation(self, *, labelled: bool, normals: bool = False) -> Preparation:
+        """Return how clouds must be prepared for these features. `normals` stores them even if none reads them."""
+        fields = dict.fromkeys(canonical(name) for one in self.by_name.values() for name in one.fields)
+        normals = normals or "normal" in map(bare, self.by_name.keys() - self.plain.keys())
+        return Preparation.of(self.data, tuple(fields), labelled=labelled, normals=normals)
 
+    def attributes(self, scene: Scene, rows: np.ndarray, matrix: np.ndarray) -> dict[str, np.ndarray]:
+        """Look up the attributes [n] that any of the features asks for."""
+        lookups = {name: lookup for one in self.by_name.values() for name, lookup in one.attributes.items()}
+        return {name: lookup(scene, rows, matrix) for name, lookup in lookups.items()}
 
-def _relief(view: CropView) -> np.ndarray:
-    return np.arcsinh(relief(view.points, view.over_roof, view.scene.grid) * (4 / view.scene.grid)) / 2
+    def compute(self, view: CropView, blank: frozenset[str] = frozenset()) -> np.ndarray:
+        """Return the network's input [n, width]. Features that are `blank`, or that the cloud lacks, are zero."""
+        result, lacking = np.zeros((len(view.cells), self.width), np.float32), self.lacking(view.scene)
+        for name, feature in self.by_name.items():
+            values = np.asarray(feature.compute(view))  # even if unused, so that it draws its random numbers
+            if values.size != len(result) * feature.width or len(values) != len(result):
+                expected = f"[{len(result)}, {feature.width}]"
+                raise InputError(f"the feature {name!r} must give values {expected}, not {list(values.shape)}")
+            if name not in blank and name not in lacking:
+                result[:, self.columns[name]] = values.reshape(len(result), -1)
+        if not np.isfinite(result).all():
+            name = next(name for name, own in self.columns.items() if not np.isfinite(result[:, own]).all())
+            raise InputError(f"{view.scene.name}: the feature {name!r} has values that are not finite")
+        return result
 
+    def lacking(self, scene: Scene) -> list[str]:
+        """Return the features of which the cloud lacks a field, or leaves all fields blank."""
+        found = []
+        for name, feature in self.by_name.items():
+            fields = list(map(canonical, feature.fields))
+            if missing := [one for one in fields if one not in scene.field_ranges]:
+                raise InputError(f"{scene.name}: was prepared without the field {missing[0]!r}; prepare it again")
+            ranges = {one: scene.field_ranges[one] for one in fields if name not in self.plain}
+            blank = [low >= 0 and high <= BLANK.get(one, 0) for one, (low, high) in ranges.items()]
+            if (blank and all(blank)) or any(scene.gaps.get(one) == scene.points for one in fields):
+                found.append(name)
+        return found
 
-def local_planes(points: np.ndarray, grid: float) -> tuple[np.ndarray, np.ndarray]:
-    """`fit_planes` through the nearest points of each."""
-    return fit_planes(points, radius_neighbors(points, points, 2.5 * grid, 12, NEAREST)[0])
-
-
-def _shape(view: CropView) -> np.ndarray:
-    grid = view.scene.grid
-    normals, spreads = local_planes(view.points, grid)
-    return (
-        np.column_stack(
-            [np.arcsinh(spreads[:, 0] * (20 / grid)), spreads[:, 1] * (2 / grid), 2 * np.abs(normals[:, 2])]
-        )
-        - 1
-    )
-
-
-def _mapped_normals(normals: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return map_directions(normals, np.linalg.inv(matrix).T)  # the inverse transpose keeps them normal
-
-
-def _mesh_normal(view: CropView) -> np.ndarray:
-    return _mapped_normals(np.column_stack([view.scene.field(view.cells, name) for name in NORMAL]), view.matrix)
-
-
-def _centred_xyz(view: CropView) -> np.ndarray:
-    low, high = view.points.min(axis=0), view.points.max(axis=0)
-    return view.points - np.r_[(low + high)[:2] / 2, low[2]]
-
-
-FEATURES = {
-    "one": Feature(1, lambda view: np.ones(len(view.cells))),
-    "rgb": Feature(3, _rgb, COLOUR),
-    "signed_rgb": Feature(3, lambda view: 2 * _rgb(view) - 1, COLOUR),
-    "intensity": Feature(1, lambda view: intensities(view.scene, view.cells), ("intensity",)),
-    "returns": Feature(2, _returns, ("return_number", "number_of_returns")),
-    "height": Feature(1, _height),
-    "relief": Feature(len(_GROUND_WINDOWS), _relief),
-    "shape": Feature(3, _shape),
-    "z": Feature(1, lambda view: view.cells["point"][:, 2] + view.scene.origin[2]),
-    "normal": Feature(
-        3, lambda view: orient_normals(_mapped_normals(view.cells["normal"], view.matrix), view.points), turns=True
-    ),
-    "mesh_normal": Feature(3, _mesh_normal, NORMAL, turns=True),
-    "column_xyz": Feature(3, lambda view: np.c_[view.points[:, :2], view.cells["point"][:, 2]], turns=True),
-    "room_xyz": Feature(3, lambda view: view.cells["point"] / np.maximum(view.scene.extent, 1e-6)[None]),
-    "corner_xyz": Feature(3, lambda view: view.points - view.points.min(axis=0), turns=True),
-    "centred_xyz": Feature(3, _centred_xyz, turns=True),
-    "sensor_xyz": Feature(3, lambda view: (view.cells["point"] + view.scene.origin) @ view.matrix.T, turns=True),
-}
-
-
-def _feature(name: str, scaling: Iterable[tuple[str, float, float]] = ()) -> Feature:
-    if name in FEATURES:
-        return FEATURES[name]
-    if name == LABEL:
-        raise InputError(f"data.features: {LABEL!r} is what the model predicts, so it cannot be an input")
-    mean, deviation = next(((mean, deviation) for field, mean, deviation in scaling if field == name), (0, 1))
-    return Feature(1, lambda view: (view.scene.field(view.cells, name) - mean) / deviation, (name,))
-
-
-def required_fields(names: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(field for name in names for field in _feature(name).fields))
-
-
-def feature_columns(names: Iterable[str]) -> dict[str, slice]:
-    """Where each feature lies in a batch's channels."""
-    columns, start = {}, 0
-    for name in dict.fromkeys(names):
-        columns[name] = slice(start, start := start + _feature(name).width)
-    return columns
-
-
-def feature_count(names: Iterable[str]) -> int:
-    return max(columns.stop for columns in feature_columns(names).values())
-
-
-def compute_features(view: CropView) -> np.ndarray:
-    """[n, C] float32."""
-    data = view.settings.data
-    names = dict.fromkeys(given(data.features))
-    return np.column_stack([_feature(name, data.scaling or ()).compute(view) for name in names]).astype("f4")
-
-
-def spread(scenes: Sequence[Scene]) -> Sequence[Scene]:
-    """Enough of `scenes` for statistics, from all over the list."""
-    return scenes[:: -(-len(scenes) // _SAMPLED_SCENES)]
-
-
-def field_scaling(names: Iterable[str], scenes: Sequence[Scene]) -> tuple[tuple[str, float, float], ...]:
-    """Mean and deviation of the features that are plain fields."""
-    scaling = []
-    for name in names:
-        if name not in FEATURES:
-            values = np.concatenate([scene.field(scene.sample, name) for scene in spread(scenes)], dtype=np.float64)
-            scaling.append((name, float(values.mean()), float(values.std()) or 1.0))
-    return tuple(scaling)
-
-
-def check_carried(scene: Scene, names: Iterable[str]) -> None:
-    """LAS has colour and intensity fields whether or not they were measured; all zeros means they were not."""
-    for name in names:
-        fields = _feature(name).fields
-        if missing := [field for field in fields if field not in scene.field_ranges]:
-            raise InputError(f"{scene.name}: was prepared without the field {missing[0]!r}; prepare it again")
-        if name in FEATURES and fields and not any(any(scene.field_ranges[field]) for field in fields):
-            raise InputError(
-                f"{scene.name}: the model needs {name}, but {', '.join(fields)} are all zero in this cloud; "
-                f"train a model whose data.features leaves {name} out"
-            )
+    def check(self, scene: Scene, settings: Settings) -> None:
+        """Refuse a cloud that lacks a feature, unless the model is trained to do without that one."""
+        optional = settings.augment.drop if settings.augment.drop_probability else ()
+        for name in self.lacking(scene):
+            fields, advice = self.by_name[name].fields, f"train a model with {bare(name)} in augment.drop"
+            if bare(name) in optional:
+                continue
+            if fields != ECHOES:
+                raise InputError(
+                    f"{scene.name}: the model needs {bare(name)}, but this cloud has no values for "
+                    f"{', '.join(fields)}; {advice}, or one whose data.features leaves it out"
+                )
+            # Open ground gives single echoes too, so this may be an ordinary tile of the survey.
+            warn(f"{scene.name} has no multiple echoes, which this model relies on to find vegetation; {advice}")
+        for name, count in scene.gaps.items():
+            if _MANY_GAPS < count / scene.points < 1:
+                warn(f"{scene.name}: {count:,} points have no {name}, and are given the median")

@@ -1,7 +1,7 @@
-"""A small profile of the training scenes, and the ways in which another scene is unlike them.
+"""A small profile of the training scenes, and the ways in which another scene differs from them.
 
-Only what changes the network's input counts. The scale of intensity and the depth of colour do not, because each
-cloud is its own yardstick for those.
+Only what changes the network's input counts. The scale of intensity and the depth of colour do not, because those
+features are taken relative to each cloud's own values.
 """
 
 from collections.abc import Sequence
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pb_jax.config import DataSettings, given
-from pb_jax.data.features import FEATURES, colours, intensities
+from pb_jax.data.builtin_features import colours, intensities
+from pb_jax.data.features import FeatureSet, bare
 from pb_jax.scenes.scene import Scene
 
 Profile = dict[str, Any]  # JSON: {"density": [least, greatest], "features": {name: [low, high]}}
@@ -24,30 +24,27 @@ _SPREAD = 8  # a feature's usual values may span this many times more than in tr
 _FLAT = 100  # or this many times less
 
 
-def profile(scenes: Sequence[Scene], data: DataSettings) -> Profile:
-    """Of at most a few dozen evenly spaced ones of `scenes`."""
-    densities, ranges = [], []
+def profile(scenes: Sequence[Scene], features: FeatureSet) -> Profile:
+    """Measure the density and the usual values of features, in at most a few dozen of `scenes`."""
+    densities, ranges = [], dict[str, list[float]]()
     for scene in scenes[:: -(-len(scenes) // _MAX_SCENES)]:
         sample = scene.sample
         densities.append(_density(scene, sample))
-        ranges.append(_usual_values(scene, sample, given(data.features)))
-    return {
-        "density": [min(densities), max(densities)],
-        "features": {
-            name: [min(one[name][0] for one in ranges), max(one[name][1] for one in ranges)] for name in ranges[0]
-        },
-    }
+        for name, ends in _usual_values(scene, sample, features).items():
+            ranges.setdefault(name, []).extend(ends)
+    usual = {name: [min(ends), max(ends)] for name, ends in ranges.items()}
+    return {"density": [min(densities), max(densities)], "features": usual}
 
 
-def differences(trained: Profile, scene: Scene) -> list[str]:
-    """In words, each way in which `scene` is far from all that the model was trained on."""
+def differences(trained: Profile, scene: Scene, features: FeatureSet) -> list[str]:
+    """Say in words each way in which `scene` is far from all that the model was trained on."""
     sample, found = scene.sample, []
     density, (least, greatest) = _density(scene, sample), trained["density"]
     if not least / _SPARSER <= density <= greatest * _DENSER:
         ratio, word = (least / density, "sparser") if density < least else (density / greatest, "denser")
         found.append(f"it is at least {int(ratio)} times {word}, or its coordinates are not in metres")
-    for name, (low, high) in _usual_values(scene, sample, list(trained["features"])).items():
-        known_low, known_high = trained["features"][name]
+    for name, (low, high) in _usual_values(scene, sample, features).items():
+        known_low, known_high = trained["features"].get(name, (low, high))
         known = known_high - known_low
         apart = low > known_high + known or high < known_low - known
         wider = high - low > _SPREAD * known
@@ -67,15 +64,15 @@ def _density(scene: Scene, sample: np.ndarray) -> float:
     return float(cells * scene.points / scene.own_cells / (np.pi * radius**2))
 
 
-def _usual_values(scene: Scene, sample: np.ndarray, features: Sequence[str]) -> dict[str, list[float]]:
-    values = {}
-    for name in features:
-        if name == "rgb":
-            values[name] = colours(scene, sample)
-        elif name == "z":
-            values[name] = sample["point"][:, 2] + scene.origin[2]
-        elif name == "intensity":
-            values[name] = intensities(scene, sample)
-        elif name not in FEATURES:
-            values[name] = scene.field(sample, name)
+def _usual_values(scene: Scene, sample: np.ndarray, features: FeatureSet) -> dict[str, list[float]]:
+    values: dict[str, np.ndarray] = {}
+    for name in sorted(features.by_name.keys() - features.lacking(scene)):
+        if name in features.plain:
+            values |= {field: scene.field(sample, field) for field in features.plain[name]}
+        elif bare(name) == "rgb":
+            values["rgb"] = colours(scene, sample)
+        elif bare(name) == "z":
+            values["z"] = sample["point"][:, 2] + scene.origin[2]
+        elif bare(name) == "intensity":
+            values["intensity"] = intensities(scene, sample)
     return {name: np.quantile(own, _USUAL).tolist() for name, own in values.items()}

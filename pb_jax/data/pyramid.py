@@ -2,46 +2,34 @@
 
 import numpy as np
 
-from pb_jax.config import Settings, given, per_level
+from pb_jax.config import per_level
 from pb_jax.data.batch import Level
-from pb_jax.data.recipes import FarthestRecipe, GridRecipe, PartitionRecipe, Pyramid, Recipe, Tables, VoxelRecipe
+from pb_jax.data.pipeline import Pipeline
+from pb_jax.data.recipes import Pyramid, Tables
 from pb_jax.geometry.knn import KDTree
 
 
-def recipe_of(settings: Settings) -> Recipe:
-    model = settings.model
-    shared = given(settings.data.grid), model.levels, model.k
-    match model.backbone:
-        case "kpconv" | "kpconv_deform":
-            return GridRecipe(*shared, deformable=model.backbone == "kpconv_deform")
-        case "pointnet2" | "point_transformer":
-            return FarthestRecipe(*shared, balls=model.backbone == "pointnet2")
-        case "ptv2":
-            return PartitionRecipe(*shared)
-        case "minkunet":
-            return VoxelRecipe(*shared, stem=model.stem)
-
-
-def connected_levels(points: list[np.ndarray], settings: Settings) -> tuple[Level, ...]:
-    """The levels of one sampled crop."""
-    recipe, pyramid = recipe_of(settings), Pyramid(points)
-    tables = [recipe.connect(pyramid, level, given(settings.batch.neighbors)) for level in range(len(points))]
+def connected_levels(points: list[np.ndarray], pipeline: Pipeline) -> tuple[Level, ...]:
+    """Build the neighbour tables of one crop, given the points [n, 3] of each of its levels."""
+    settings, recipe, pyramid = pipeline.settings, pipeline.recipe, Pyramid(points)
+    tables = [recipe.connect(pyramid, level, settings.batch.neighbors) for level in range(len(points))]
     for level in settings.model.guided:
         if "up" not in tables[level]:
             tables[level]["up"] = pyramid.nearest(level, level + 1, settings.model.k)
         if level > 0:
             tables[level]["anchor"] = pyramid.nearest(level, 0, 1)
     if settings.model.retro:
-        _add_retro_tables(tables, pyramid, recipe, settings)
+        _add_retro_tables(tables, pyramid, pipeline)
     return tuple(
         Level(own, np.ones(len(own), bool), np.zeros(len(own), np.int32), **tables[level])
         for level, own in enumerate(points)
     )
 
 
-def _add_retro_tables(tables: list[Tables], pyramid: Pyramid, recipe: Recipe, settings: Settings) -> None:
-    """What each level attends to, and the way by which labels reach it."""
-    points, top = pyramid.points, settings.retro_height - 1
+def _add_retro_tables(tables: list[Tables], pyramid: Pyramid, pipeline: Pipeline) -> None:
+    """Add what each level attends to, and the way by which labels reach it."""
+    settings, recipe = pipeline.settings, pipeline.recipe
+    points, top = pyramid.points, settings.retro.height - 1
     counts, rates = (per_level(values, len(points)) for values in (settings.retro.k, settings.retro.rates))
     # Seeded by the crop: augmentation makes it a new draw in training, and a prediction repeats.
     rng = np.random.default_rng([len(own) for own in points])

@@ -3,6 +3,7 @@
 import abc
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class Pyramid:
         self.points, self._trees = points, dict[int, KDTree]()
 
     def nearest(self, level: int, into: int, count: int) -> np.ndarray:
+        """Return the rows [n, count] of level `into` that lie nearest to each point of `level`, nearest first."""
         if into not in self._trees:
             self._trees[into] = KDTree(self.points[into])
         return self._trees[into].query(self.points[level], count)
@@ -32,30 +34,36 @@ class Pyramid:
 
 @dataclass(frozen=True)
 class Recipe(abc.ABC):
-    """Sampling is apart from connecting so that a crop can be cut to fit before any table is paid for."""
+    """How the host builds the levels of a crop, and the neighbour tables between them.
 
-    grid: float
+    Sampling is apart from connecting, so that a crop can be cut to fit before any table is paid for.
+    """
+
+    grid: float  # metres, at level 0
     levels: int
-    up_width: int
+    up_width: int  # how many coarser points guided propagation reads
+
+    voxels: ClassVar[bool] = False  # whether level 0 must hold one point in a voxel, and so cannot be turned later
+    ignored: ClassVar[tuple[str, ...]] = ("batch.whole",)  # the settings that have no effect on it
 
     @abc.abstractmethod
     def sample(self, points: np.ndarray) -> list[np.ndarray]:
-        """The points [n, 3] of every level of one crop, from those of level 0."""
+        """Return the points [n, 3] of every level of one crop, from those of level 0."""
 
-    @abc.abstractmethod
     def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
-        """A table width for each level. A measured one leaves the share `whole` of neighbourhoods uncut."""
+        """Return a table width for each level. A measured one leaves the share `whole` of neighbourhoods uncut."""
+        return (16,) * self.levels
 
     @abc.abstractmethod
     def connect(self, pyramid: Pyramid, level: int, widths: Sequence[int]) -> Tables:
-        """The tables that the backbone reads on one level."""
+        """Build the tables that the backbone reads on one level."""
 
     def parents(self, points: np.ndarray, level: int) -> np.ndarray | None:
-        """The cell [n, 1] of the next level that holds each point of `level`; `None` if levels are subsets."""
+        """Return the cell [n, 1] of the next level that holds each point, or `None` if levels are subsets."""
         return None
 
     def neighbor_counts(self, points: np.ndarray, level: int) -> np.ndarray:
-        """How many entries [n] each point's uncut neighbourhood would take; zero if its size is fixed."""
+        """Count the entries [n] that each point's uncut neighbourhood would take; zero if its size is fixed."""
         return np.zeros(len(points), np.int32)
 
 
@@ -64,10 +72,11 @@ def _doubled_cells(points: np.ndarray, grid: float, level: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class GridRecipe(Recipe):
-    """KPConv: barycentres on grids that double, and the nearest points within a radius."""
+class NearestRecipe(Recipe):
+    """Cell means on grids that double, with the 16 nearest points as `neighbors` and `down`, and `up`.
 
-    deformable: bool = False
+    This is what a backbone gets unless it chooses another recipe.
+    """
 
     def sample(self, points: np.ndarray) -> list[np.ndarray]:
         pyramid = [points]
@@ -78,6 +87,23 @@ class GridRecipe(Recipe):
     def parents(self, points: np.ndarray, level: int) -> np.ndarray:
         return _doubled_cells(points, self.grid, level)
 
+    def connect(self, pyramid: Pyramid, level: int, widths: Sequence[int]) -> Tables:
+        tables = {"neighbors": pyramid.nearest(level, level, widths[level])}
+        if level > 0:
+            tables["down"] = pyramid.nearest(level, level - 1, widths[level - 1])
+        if level < self.levels - 1:
+            tables["up"] = pyramid.nearest(level, level + 1, max(self.up_width, 3))
+        return tables
+
+
+@dataclass(frozen=True)
+class RadiusRecipe(NearestRecipe):
+    """KPConv: cell means on grids that double, and the nearest points within a radius."""
+
+    deformable: bool = False
+
+    ignored = ()
+
     def _radius(self, level: int, convolved: bool = True) -> float:
         wide = convolved and self.deformable and level >= max(self.levels - DEFORMABLE_LEVELS, 1)
         return CONVOLUTION_RADIUS * self.grid * 2 ** (level + wide)
@@ -86,7 +112,7 @@ class GridRecipe(Recipe):
         return radius_neighbors(points, points, self._radius(level), 1, NEAREST)[1]
 
     def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
-        """To the nearest multiple of 8, which suits vector units."""
+        """Measure the widths, and round them to a multiple of 8, which suits vector units."""
         widths = []
         for level, crops in enumerate(zip(*pyramids, strict=True)):
             counts = [self.neighbor_counts(points, level) for points in crops]
@@ -108,8 +134,11 @@ class GridRecipe(Recipe):
 
 @dataclass(frozen=True)
 class FarthestRecipe(Recipe):
-    """A quarter of the points by farthest point sampling. PointNet++ groups the first 32 in a ball; Point
-    Transformer the nearest 16, and attends to as many, or on level 0 to 8."""
+    """Each level is a quarter of the one below, by farthest point sampling.
+
+    PointNet++ groups the first 32 in a ball. Point Transformer groups the nearest 16, and attends to as many, or on
+    level 0 to 8.
+    """
 
     balls: bool = True
 
@@ -123,10 +152,8 @@ class FarthestRecipe(Recipe):
         return (32,) * self.levels if self.balls else (8, *(16,) * (self.levels - 1))
 
     def connect(self, pyramid: Pyramid, level: int, widths: Sequence[int]) -> Tables:
-        points, tables = (
-            pyramid.points,
-            {} if self.balls else {"neighbors": pyramid.nearest(level, level, widths[level])},
-        )
+        points = pyramid.points
+        tables = {} if self.balls else {"neighbors": pyramid.nearest(level, level, widths[level])}
         if level > 0 and self.balls:
             ball = self.grid * 2**level
             tables["down"] = radius_neighbors(points[level], points[level - 1], ball, widths[level - 1], FIRST)[0]
@@ -153,9 +180,6 @@ class PartitionRecipe(Recipe):
     def parents(self, points: np.ndarray, level: int) -> np.ndarray:
         return assign_cells(*self._cells(points, level))[0][:, None]
 
-    def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
-        return (16,) * self.levels
-
     def connect(self, pyramid: Pyramid, level: int, widths: Sequence[int]) -> Tables:
         tables = {"neighbors": pyramid.nearest(level, level, widths[level])}
         if level < self.levels - 1:
@@ -171,6 +195,9 @@ class VoxelRecipe(Recipe):
     """
 
     stem: int = 3  # the side of the first kernel
+
+    voxels = True
+    ignored = ("batch.whole", "batch.neighbors")
 
     def _coordinates(self, points: np.ndarray, level: int) -> np.ndarray:
         return np.floor(points.astype(np.float64) / (self.grid * 2**level)).astype(np.int64)

@@ -5,34 +5,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from pb_jax.airborne.roles import Roles
-from pb_jax.airborne.structures import with_house, with_yard
-from pb_jax.config import Settings, given
-from pb_jax.data.augment import random_matrix, slope_matrix
+from pb_jax.config.settings import CropSettings
+from pb_jax.data.augment import random_matrix
 from pb_jax.data.batch import Batch, pack
 from pb_jax.data.centres import Centres
-from pb_jax.data.crops import Crop, assemble, cut, fit
-from pb_jax.data.distort import banked, bend, rebuilt
+from pb_jax.data.crops import Crop
+from pb_jax.data.distort import bend
+from pb_jax.data.pipeline import Pipeline
 from pb_jax.geometry.grid import assign_cells, cell_members
+from pb_jax.scenes.scene import Scene
 
 _CENTRE_NOISE = 0.1  # in crop radii
 _FULL = 0.98  # a pack takes no further crop once a level is this full: the rest would be a scrap
 _COLUMN_TRIES = 8
+_VOXEL_SHIFT = 100  # cells
 
 
-def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) -> Crop:
-    """An augmented crop that is never empty."""
-    radius, most = given(settings.crop.radius), settings.crop.max_points
+def _place(
+    centres: Centres, crop: CropSettings, rng: np.random.Generator
+) -> tuple[Scene, np.ndarray, np.ndarray, np.ndarray]:
+    """Choose a scene, a crop's origin [3] in it, and its cells [n] with their squared distances from a random point."""
     for _ in range(_COLUMN_TRIES):
         scene, point = centres.draw(rng)
-        centre = point + radius * np.clip(rng.normal(0, _CENTRE_NOISE, 3), -0.5, 0.5)
-        rows, rank = scene.within(centre, radius, settings.crop.shape)
+        if crop.centre == "scene":
+            centre = scene.extent * [0.5, 0.5, 0]
+        else:
+            centre = point = point + crop.radius * np.clip(rng.normal(0, _CENTRE_NOISE, 3), -0.5, 0.5)
+        rows, rank = scene.within(point, crop.radius, crop.shape)
         # A thin column would be mostly repeated points, so PointNet++ draws again.
-        if not settings.crop.resample or len(rows) > given(most) // 4:
+        if not crop.resample or len(rows) > crop.max_points // 4:
             break
-    augment = settings.augment
+    return scene, centre, rows, rank
+
+
+def draw_crop(centres: Centres, pipeline: Pipeline, rng: np.random.Generator) -> Crop:
+    """Cut a random crop and augment it. It is never empty."""
+    settings = pipeline.settings
+    augment, most = settings.augment, settings.crop.max_points
+    scene, centre, rows, rank = _place(centres, settings.crop, rng)
+    if settings.crop.centre == "scene" and pipeline.recipe.voxels:  # or the coarse voxels would never move
+        centre = centre + settings.data.grid * rng.uniform(0, _VOXEL_SHIFT, 3)
     if settings.crop.resample:
-        rows = np.resize(rng.choice(rows, min(len(rows), given(most)), replace=False), given(most))
+        rows = np.resize(rng.choice(rows, min(len(rows), most), replace=False), most)
         rank = np.arange(len(rows))
     elif augment.thin_probability and rng.random() < augment.thin_probability:
         kept = rng.random(len(rows)) >= rng.uniform(min(augment.thin_shares), max(augment.thin_shares))
@@ -40,55 +54,37 @@ def draw_crop(centres: Centres, settings: Settings, rng: np.random.Generator) ->
         rows, rank = rows[kept], rank[kept]
     if settings.crop.keep == "random":
         rank = rng.random(len(rows))
-    crop = cut(scene, rows, rank, centre, random_matrix(rng, augment))
-    if not settings.voxels:
-        crop = crop.trimmed(most or len(crop))
-    crop = _other_landscape(crop, settings, rng)
+    crop = Crop.cut(scene, rows, rank, centre, random_matrix(rng, augment), pipeline)
+    if not pipeline.voxels:
+        crop = crop.trimmed(most)
+    for augmentation in pipeline.augmentations:
+        crop = augmentation(crop, rng)
     noise = rng.standard_normal(crop.points.shape, np.float32) * np.float32(augment.jitter)
-    crop = replace(crop, points=bend(crop.points + noise, rng, augment))
-    if settings.voxels:
-        voxel, coordinates = assign_cells(crop.points, given(settings.data.grid))
+    crop = replace(crop, points=bend(np.asarray(crop.points, np.float32) + noise, rng, augment))
+    if pipeline.voxels:
+        voxel, coordinates = assign_cells(crop.points, settings.data.grid)
         places, _ = cell_members(voxel, len(coordinates), rng.permutation(len(crop)))
         crop = crop.taken(np.flatnonzero(places == 0))
-    return crop.trimmed(most or len(crop))
+    return crop.trimmed(most)
 
 
-def _other_landscape(crop: Crop, settings: Settings, rng: np.random.Generator) -> Crop:
-    """Lower and pitched roofs, a bank, generated structures and a hillside, each by chance."""
-    augment = settings.augment
-    if augment.lower or augment.pitch:
-        points, stay = rebuilt(crop.points, rng, augment)
-        over_roof = crop.over_roof + (points[:, 2] - crop.points[:, 2])
-        crop = replace(crop, points=points, over_roof=over_roof).taken(np.flatnonzero(stay))
-    if augment.banks and rng.random() < augment.banks:
-        crop = replace(crop, points=banked(crop.points, rng))
-    for chance, build in ((augment.houses, with_house), (augment.yards, with_yard)):
-        if chance and rng.random() < chance:
-            crop = build(crop, rng, Roles.of(given(settings.data.classes)))
-    if augment.slope and rng.random() < 0.5:
-        shear = slope_matrix(rng, augment.slope)
-        crop = replace(crop, points=crop.points @ shear.T.astype(np.float32), matrix=shear @ crop.matrix)
+def _sample(centres: Centres, pipeline: Pipeline, rng: np.random.Generator) -> Crop:
+    crop, mix = draw_crop(centres, pipeline, rng).with_features(pipeline, rng), pipeline.settings.augment.mix
+    if mix and rng.random() < mix:
+        return crop.overlaid(draw_crop(centres, pipeline, rng).with_features(pipeline, rng))
     return crop
 
 
-def _sample(centres: Centres, settings: Settings, rng: np.random.Generator) -> Crop:
-    crop = draw_crop(centres, settings, rng).described(settings, rng)
-    if settings.augment.mix and rng.random() < settings.augment.mix:
-        return crop.overlaid(draw_crop(centres, settings, rng).described(settings, rng))
-    return crop
-
-
-def training_batch(centres: Centres, settings: Settings, step: int, numbers: Sequence[int] = (0,)) -> Batch:
-    """Those packs of a step's batch that `numbers` names. Each is filled with crops, the last trimmed to fit."""
-    capacities = np.array(given(settings.batch.capacities))
-    packs = []
+def training_batch(centres: Centres, pipeline: Pipeline, step: int, numbers: Sequence[int] = (0,)) -> Batch:
+    """Build the packs `numbers` of a step's batch. Each is filled with crops, of which the last is trimmed to fit."""
+    capacities, packs = np.array(pipeline.settings.batch.capacities), []
     for number in numbers:
-        rng = np.random.default_rng([settings.train.seed, step, number])
+        rng = np.random.default_rng([pipeline.settings.train.seed, step, number])
         crops, room = [], capacities
         while (room > (1 - _FULL) * capacities).all():
-            drawn = _sample(centres, settings, rng)
-            crop, pyramid = fit(drawn, room, settings)
-            crops.append(assemble(crop, pyramid, settings))
+            drawn = _sample(centres, pipeline, rng)
+            crop, pyramid = drawn.shrunk(room, pipeline)
+            crops.append(crop.as_batch(pyramid, pipeline))
             room = room - crops[-1].sizes
             if len(crop) < len(drawn):
                 break

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from pb_jax.config import Settings, given
+from pb_jax.config import Settings
 from pb_jax.config.stored import BEFORE_IT_EXISTED
 from pb_jax.data.batch import Batch, Level, Targets
 from pb_jax.data.centres import Centres
+from pb_jax.data.pipeline import Pipeline
 from pb_jax.data.sampling import training_batch
 from pb_jax.errors import InputError
 from pb_jax.io import write_json
@@ -21,11 +22,13 @@ from pb_jax.system.status import say, tracked
 
 FORMAT = 1
 MANIFEST = "batches.json"
+_NOT_BUILT_IN = ("augment.drop", "data.holdout")  # the device drops features, and the scenes are listed anyway
 _SYNC_EVERY = 64  # batches; an interruption loses at most these
 
 
 def _named(batch: Batch) -> dict[str, np.ndarray]:
-    arrays = {"features": batch.features, **given(batch.targets)._asdict()}
+    assert batch.targets is not None
+    arrays = {"features": batch.features, **batch.targets._asdict()}
     for number, level in enumerate(batch.levels):
         arrays |= {f"level{number}_{name}": array for name, array in level._asdict().items() if array is not None}
     return arrays
@@ -37,12 +40,12 @@ def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
     identity: dict[str, Any] = {
         name: value
         for name, value in settings.flat().items()
-        if name.startswith(built_with) and not name.startswith("augment.drop")  # that happens on the device
+        if name.startswith(built_with) and not name.startswith(_NOT_BUILT_IN)
     }
     retro, model = settings.retro, settings.model
     identity |= {"model.backbone": model.backbone, "model.levels": model.levels, "model.k": model.k}
     identity["guided levels"] = settings.model.guided
-    identity["Retro-FPN's tables"] = settings.model.retro and (retro.k, retro.rates, settings.retro_height)
+    identity["Retro-FPN's tables"] = settings.model.retro and (retro.k, retro.rates, retro.height)
     identity["training scenes"] = [scene.identity for scene in scenes]
     return {name: repr(value) for name, value in identity.items()}
 
@@ -57,12 +60,16 @@ class StoredBatches:
         self.written: int = self._manifest["written"]
 
     def mismatches(self, settings: Settings, scenes: Sequence[Scene]) -> list[str]:
-        """The settings in which these batches differ from those that `settings` would build."""
+        """Return the settings in which these batches differ from those that `settings` would build."""
         stored = {name: repr(value) for name, value in BEFORE_IT_EXISTED.items()} | self._manifest["built_with"]
-        return [name for name, value in _identity(settings, scenes).items() if stored.get(name, value) != value]
+        ours = _identity(settings, scenes)
+        names = ours.keys() | {name for name in self._manifest["built_with"] if not name.startswith(_NOT_BUILT_IN)}
+        if "data.preset" not in stored:  # release 0.1.0 had none of the settings that a preset adds
+            names &= stored.keys()
+        return [name for name in sorted(names) if stored.get(name, "0.0") != ours.get(name, "0.0")]
 
     def batch(self, indices: Sequence[int]) -> Batch:
-        """The stored batches at `indices`, each a single pack, as the packs of one batch."""
+        """Read the stored batches at `indices`, each a single pack, as the packs of one batch."""
         chosen = indices[0] if len(indices) == 1 else (list(indices), 0)  # one needs no copy
         own = {name: array[chosen] for name, array in self._arrays.items()}
         levels = [
@@ -72,8 +79,8 @@ class StoredBatches:
         return Batch(tuple(levels), own["features"], Targets(*(own[name] for name in Targets._fields)))
 
     def at_step(self, settings: Settings, step: int, numbers: Sequence[int]) -> Batch:
-        """Stands in for `training_batch`. Each pass over the stored batches has its own order."""
-        places = (divmod(step * given(settings.batch.packs) + number, self.count) for number in numbers)
+        """Read the packs `numbers` of a step, in place of `training_batch`. Each epoch has its own order."""
+        places = (divmod(step * settings.batch.packs + number, self.count) for number in numbers)
         return self.batch([_order(settings.train.seed, epoch, self.count)[position] for epoch, position in places])
 
 
@@ -82,10 +89,11 @@ def _order(seed: int, epoch: int, count: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
-def write_batches(folder: Path, scenes: Sequence[Scene], settings: Settings, count: int) -> None:
-    """Stores the batches of steps 0 to count − 1, going on from where an earlier call was interrupted."""
-    centres = Centres(scenes, given(settings.crop.radius), settings.crop.balance)
-    example, written = _named(training_batch(centres, settings, 0)), 0
+def write_batches(folder: Path, scenes: Sequence[Scene], pipeline: Pipeline, count: int) -> None:
+    """Store the batches of steps 0 to count − 1, going on from where an earlier call was interrupted."""
+    settings = pipeline.settings
+    centres = Centres(scenes, settings.crop)
+    example, written = _named(training_batch(centres, pipeline, 0)), 0
     size = sum(array.nbytes for array in example.values())
     if (folder / MANIFEST).exists():
         earlier = StoredBatches(folder)
@@ -105,7 +113,7 @@ def write_batches(folder: Path, scenes: Sequence[Scene], settings: Settings, cou
     manifest = {"format": FORMAT, "count": count, "arrays": list(arrays), "built_with": _identity(settings, scenes)}
 
     def store(step: int) -> int:
-        for name, array in _named(training_batch(centres, settings, step)).items():
+        for name, array in _named(training_batch(centres, pipeline, step)).items():
             arrays[name][step] = array
         return step + 1
 

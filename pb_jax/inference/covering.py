@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pb_jax.config import Settings, given
+from pb_jax.config import Settings
 from pb_jax.data.augment import random_matrix, view_matrix
 from pb_jax.data.batch import Batch
-from pb_jax.data.crops import Crop, assemble, cut, fit
+from pb_jax.data.crops import Crop
+from pb_jax.data.pipeline import Pipeline
 from pb_jax.geometry.grid import assign_cells, cell_members
 from pb_jax.scenes.scene import COLUMN_CELLS, Scene
 
@@ -36,15 +37,19 @@ class Piece(NamedTuple):
 
 @dataclass(frozen=True)
 class Covering:
+    """The crops of one vote on one scene."""
+
     scene: Scene
-    settings: Settings
+    pipeline: Pipeline
     vote: int  # 0 sees the scene as it is; later ones shift the lattice, and augment each crop or take a view
     start: np.ndarray  # [3]
     pitch: np.ndarray  # [3]
 
     @classmethod
-    def plan(cls, scene: Scene, settings: Settings, vote: int = 0) -> "Covering":
-        pitch = np.full(3, _PITCH[settings.crop.shape] * given(settings.crop.radius))
+    def plan(cls, scene: Scene, pipeline: Pipeline, vote: int = 0) -> "Covering":
+        """Lay a lattice of cores over `scene`."""
+        settings = pipeline.settings
+        pitch = np.full(3, _PITCH[settings.crop.shape] * settings.crop.radius)
         start = -pitch * np.random.default_rng([settings.train.seed, vote]).random(3)
         span = scene.extent + scene.grid
         if vote == 0 or (span < pitch).all():  # divide the scene evenly, which leaves no slivers at its edges
@@ -52,18 +57,23 @@ class Covering:
         if settings.crop.shape != "sphere":  # one layer holds the whole height, bar points far above or below
             pitch[2] = COLUMN_CELLS * scene.grid
             start[2] = (scene.extent[2] - pitch[2]) / 2
-        return cls(scene, settings, vote, start, pitch)
+        return cls(scene, pipeline, vote, start, pitch)
+
+    @property
+    def settings(self) -> Settings:
+        """The settings of the model."""
+        return self.pipeline.settings
 
     def _lattice(self, points: np.ndarray) -> np.ndarray:
         return np.floor((points - self.start[None]) / self.pitch[None])
 
     def cores(self) -> np.ndarray:
-        """Lattice coordinates and pass [cores, 4] of the cores whose crops see the cloud, and not only its context.
+        """List the lattice coordinates and pass [cores, 4] of each core whose crop sees the cloud itself.
 
         They come row by row, so that neighbours in time are neighbours on disk. Those of stray cells come
         last, where they change nothing for the others.
         """
-        scene, reach = self.scene, CORE_REACH * given(self.settings.crop.radius) + self.scene.grid
+        scene, reach = self.scene, CORE_REACH * self.settings.crop.radius + self.scene.grid
         near, far = [], []
         for rows, cells in scene.cell_chunks():
             bulk, strays = np.split(cells["point"], [max(len(scene) - scene.strays - rows.start, 0)])
@@ -80,7 +90,7 @@ class Covering:
         return self.start + (core + 0.5) * self.pitch
 
     def _within(self, centre: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.scene.within(centre, given(self.settings.crop.radius), self.settings.crop.shape)
+        return self.scene.within(centre, self.settings.crop.radius, self.settings.crop.shape)
 
     def _cells_of(self, core: np.ndarray) -> np.ndarray:
         rows, _ = self._within(self._centre(core))
@@ -100,7 +110,7 @@ class Covering:
         return places == number % counts
 
     def pieces(self, job: np.ndarray) -> list[Piece]:
-        """The crops that together hold every cell of one core in one pass: a row of `cores`."""
+        """Build the crops that together hold every cell of one core in one pass: a row of `cores`."""
         crop, views, core, number = self.settings.crop, self.settings.predict.views, job[:3], int(job[3])
         rng = np.random.default_rng([self.settings.train.seed, self.vote, *(core % 2**32).tolist()])
         if views:
@@ -112,21 +122,23 @@ class Covering:
             return list(self._around(rows[self._in_pass(rows, number)], matrix, number))
         rows, _ = self._within(centre := self._centre(core))
         # Random shares of the column, the last filled up with repeats, are what the network was trained on.
-        size = min(given(crop.max_points), given(self.settings.batch.capacities)[0])
+        size = min(crop.max_points, self.settings.batch.capacities[0])
         shares = np.resize(rng.permutation(rows), (-(-len(rows) // size), size))
         return [piece for share in shares for piece in self._whole(share, centre, matrix)]
 
     def _fitted(self, crop: Crop) -> tuple[Crop, list[np.ndarray]]:
-        crop = crop.trimmed(self.settings.predict.max_points or given(self.settings.crop.max_points))
-        return fit(crop, np.array(given(self.settings.batch.capacities)), self.settings)
+        crop = crop.trimmed(self.settings.predict.max_points)
+        return crop.shrunk(np.array(self.settings.batch.capacities), self.pipeline)
 
     def _piece(self, crop: Crop, pyramid: list[np.ndarray], weights: np.ndarray) -> Piece:
-        inputs = assemble(crop.described(self.settings), pyramid, self.settings)
+        inputs = crop.with_features(self.pipeline).as_batch(pyramid, self.pipeline)
         return Piece(inputs, crop.rows, np.arange(len(crop)), weights, crop.matrix)
 
     def _whole(self, rows: np.ndarray, centre: np.ndarray, matrix: np.ndarray) -> Iterator[Piece]:
         while len(rows):
-            crop, pyramid = self._fitted(cut(self.scene, rows, np.arange(len(rows)), centre, matrix))
+            crop, pyramid = self._fitted(
+                Crop.cut(self.scene, rows, np.arange(len(rows)), centre, matrix, self.pipeline)
+            )
             yield self._piece(crop, pyramid, np.ones(len(crop), np.float32))
             rows = rows[len(crop) :]
 
@@ -138,8 +150,9 @@ class Covering:
         rows, squared = self._within(centre)
         in_core = np.isin(rows, core)
         seen = in_core | self._in_pass(rows, number)
-        whole = cut(self.scene, rows[seen], (squared - 2 * in_core)[seen], centre, matrix)  # the core ranks first
-        shared = self.settings.voxels and not self.settings.predict.passes
+        rank = squared - 2 * in_core  # the core ranks first
+        whole = Crop.cut(self.scene, rows[seen], rank[seen], centre, matrix, self.pipeline)
+        shared = self.pipeline.voxels and not self.settings.predict.passes
         offered, stand_ins = _one_in_each_voxel(whole, self.scene.grid) if shared else (whole, whole.rows)
         crop, pyramid = self._fitted(offered)
         if len(crop) < len(offered) and (offered.rank < 0).sum() > max(_MAX_CORE_SHARE * len(crop), 1):

@@ -2,17 +2,30 @@
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
+from pydantic import Field
 
 from pb_jax import ops
+from pb_jax.config import per_level
 from pb_jax.data.batch import Level
-from pb_jax.models.grouping import Vicinity
+from pb_jax.data.recipes import NearestRecipe, Recipe
+from pb_jax.errors import InputError
+from pb_jax.models.grouping import Neighbors
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary, leaky_relu
+
+Width = Annotated[int, Field(ge=4, multiple_of=4)]  # 128 is the published size of each of the papers' backbones
+
+
+def blocks_on(blocks: tuple[int, ...], levels: Sequence[Level]) -> tuple[int, ...]:
+    """Return the number of blocks on each level above 0, from the setting `model.blocks`."""
+    if len(blocks) not in (1, len(levels) - 1):
+        raise InputError(f"model.blocks needs one value, or one for each of the {len(levels) - 1} levels above 0")
+    return per_level(blocks, len(levels) - 1)
 
 
 class Interpolation(NamedTuple):
@@ -23,12 +36,13 @@ class Interpolation(NamedTuple):
 
     @classmethod
     def copying(cls, table: Array) -> "Interpolation":
+        """Give each point the features of the first entry of its row in `table`."""
         return cls(table[..., :1], None)
 
     @classmethod
     def weighted(cls, levels: Sequence[Level], number: int, k: int, weigh: Callable[..., Array]) -> "Interpolation":
-        """From the `k` nearest coarse points of level `number`, by `weigh(offsets, valid)`."""
-        around = Vicinity.of(levels[number], levels[number + 1], levels[number].up[..., :k])
+        """Average the `k` nearest coarse points of level `number`, with the weights `weigh(offsets, valid)`."""
+        around = Neighbors.of(levels[number], levels[number + 1], levels[number].up[..., :k])
         return cls(around.table, weigh(around.offsets, around.valid))
 
     def __call__(self, coarse: Array) -> Array:
@@ -65,6 +79,8 @@ class Decoder(nn.Module):
 
 
 class Head(nn.Module):
+    """Two dense layers, from a decoder's features to a stream's outputs."""
+
     outputs: int
 
     @nn.compact
@@ -82,6 +98,8 @@ def _drop_half(x: Array, key: Array) -> Array:
 
 
 class NormHead(nn.Module):
+    """A `Head` with batch norm, and with dropout if asked."""
+
     outputs: int
     dropout: bool = False
 
@@ -94,23 +112,41 @@ class NormHead(nn.Module):
 
 
 class Backbone(abc.ABC):
-    """A maker of modules: one encoder, and a decoder and a head for each stream. Subclasses are hashable.
+    """An encoder and what goes with it. Subclass it to put the boundary streams or Retro-FPN on your own network.
 
-    Its host-side half, which builds the levels that these modules read, is a `pb_jax.data.recipes.Recipe`.
+    Only `encoder` is required. If the subclass is a frozen dataclass, each field that holds numbers or text is a
+    setting, so that `width` can be changed as `model.width` and is stored with the run. The fields `grid` and `levels`
+    are filled from `data.grid` and `model.levels`.
+
+    Example:
+        @dataclass(frozen=True)
+        class Mine(Backbone):
+            width: int = 32
+
+            def encoder(self, name):
+                return MyEncoder(self.width, name=name)
+
+        pb_jax.train("tiles", "runs/mine", backbone=Mine())
     """
+
+    activation: ClassVar[Any] = staticmethod(nn.relu)  # before each of Retro-FPN's heads
 
     @abc.abstractmethod
     def encoder(self, name: str) -> nn.Module:
-        """Called as (features, levels, train), giving features [B, N, C] for each level, finest first."""
+        """Return a module that maps (features, levels, train) to features [B, N, C] for each level, finest first."""
 
     def decoder(self, name: str) -> nn.Module:
-        """Called as (skips, interpolations, levels, train), giving features for each level, finest first."""
+        """Return a module that maps (the encoder's features, interpolations, levels, train) to such a list."""
         return Decoder(name=name)
 
     def head(self, outputs: int, name: str) -> nn.Module:
-        """Called as (features, mask, train), giving [B, N, outputs]."""
+        """Return a module that maps (features, mask, train) on the finest level to values [B, N, outputs]."""
         return Head(outputs, name=name)
 
     def interpolation(self, levels: Sequence[Level], number: int) -> Interpolation:
-        """The unguided way from level `number` + 1 to level `number`."""
+        """Return how features go from level `number` + 1 to level `number` without guidance."""
         return Interpolation.weighted(levels, number, 3, ops.inverse_square_weights)
+
+    def recipe(self, grid: float, levels: int, up_width: int) -> Recipe:
+        """Return how the host builds the levels and the neighbour tables that the modules read."""
+        return NearestRecipe(grid, levels, up_width)

@@ -12,8 +12,13 @@ from pb_jax.data.batch import Level
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary, at_precision
 
 
-class Vicinity(NamedTuple):
-    """The neighbours of one level's points, on that level or another."""
+class Neighbors(NamedTuple):
+    """The neighbours of one level's points, on that level or another.
+
+    Example:
+        around = Neighbors.of(level, level, level.neighbors)
+        pairs = jnp.concatenate([around.gather(features), around.offsets], -1)
+    """
 
     table: Array  # [B, N, K]
     offsets: Array  # [B, N, K, 3] from each point to its neighbours
@@ -21,16 +26,17 @@ class Vicinity(NamedTuple):
     mask: Array  # [B, N]
 
     @classmethod
-    def of(cls, level: Level, source: Level, table: Array) -> "Vicinity":
+    def of(cls, level: Level, source: Level, table: Array) -> "Neighbors":
+        """Follow `table`, one of those of `level`, into the level `source` that it points to."""
         offsets, valid = ops.per_pack(ops.neighbor_offsets, level.points, source.points, table)
         return cls(table, offsets, valid & level.mask[..., None], level.mask)
 
     def gather(self, values: Array) -> Array:
-        """[B, N, K, C] from the source level's `values` [B, M, C]."""
+        """Return each neighbour's row [B, N, K, C] of the source level's `values` [B, M, C]; zero if missing."""
         return ops.per_pack(ops.gather, values, self.table)
 
     def repeat(self, values: Array) -> Array:
-        """[B, N, K, C] from this level's `values` [B, N, C]."""
+        """Repeat this level's `values` [B, N, C] for each neighbour, giving [B, N, K, C]."""
         return ops.for_each_neighbor(values, self.table.shape[-1])
 
 
@@ -41,7 +47,7 @@ class PositionEncoding(nn.Module):
     features: int
 
     @nn.compact
-    def __call__(self, around: Vicinity, dtype: DTypeLike, train: bool) -> Array:
+    def __call__(self, around: Neighbors, dtype: DTypeLike, train: bool) -> Array:
         x = nn.relu(Unary(self.hidden, use_bias=True, name="hidden")(around.offsets, around.valid, train))
         return Linear(self.features, use_bias=True, name="output")(x.astype(dtype))
 
@@ -55,7 +61,7 @@ class SetAbstraction(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, finer: Level, level: Level, train: bool) -> Array:
-        around = Vicinity.of(level, finer, level.down)
+        around = Neighbors.of(level, finer, level.down)
         # The first layer is linear, so features pass through it once each instead of once per group.
         fan_in = x.shape[-1] + 3
         y = around.gather(Linear(self.widths[0], self.use_bias, fan_in, name="features")(x))

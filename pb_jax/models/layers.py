@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import flax.linen as nn
 import jax
@@ -16,7 +16,11 @@ M = TypeVar("M", bound=nn.Module)
 
 NORM_RATE = 0.1  # the weight of one batch in the running statistics
 
+PENALTIES = "penalties"  # the Flax collection whose sum is added to the loss; a layer sows into it
+OFFSETS = "deformation"  # the name of the modules that learn at `optimizer.offset_rate`
+
 Initializer = Callable[..., Any]
+Precision = Literal["float32", "bfloat16"]  # of features; all else stays float32
 
 
 def _drawn(sample: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]) -> Initializer:
@@ -34,25 +38,27 @@ def _drawn(sample: Callable[[np.random.Generator, tuple[int, ...]], np.ndarray])
 
 
 def uniform(fan_in: int) -> Initializer:
-    """Uniform within ±1/√fan_in: PyTorch's default, for which the published learning rates were tuned."""
+    """Return an initializer that is uniform within ±1/√fan_in, as in PyTorch, where the papers were tuned."""
     return _drawn(lambda rng, shape: (2 * rng.random(shape, np.float32) - 1) / math.sqrt(fan_in))
 
 
 def gaussian(deviation: float) -> Initializer:
+    """Return an initializer that draws from a normal distribution."""
     return _drawn(lambda rng, shape: deviation * rng.standard_normal(shape, np.float32))
 
 
 def leaky_relu(x: Array) -> Array:
+    """Apply KPConv's activation, whose slope below zero is 0.1."""
     return nn.leaky_relu(x, 0.1)
 
 
 def at_precision(x: Array, precision: str) -> Array:
-    """Features as the layers after the first take them. Every layer answers in the type that it is given."""
+    """Cast features to `precision`, once, after the first layer. Every layer answers in the type that it is given."""
     return x.astype(jnp.bfloat16) if precision == "bfloat16" else x
 
 
 def recomputed(module: type[M], enabled: bool, train_argument: int) -> type[M]:
-    """`module`, keeping only its inputs for the backward pass if `enabled`. `self` is argument 0."""
+    """Make `module` recompute its values in the backward pass, if `enabled`. `self` is argument 0."""
     return nn.remat(module, static_argnums=(train_argument,)) if enabled else module
 
 

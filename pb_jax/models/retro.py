@@ -9,7 +9,7 @@ from jax import Array
 
 from pb_jax import ops
 from pb_jax.data.batch import Level
-from pb_jax.models.grouping import PositionEncoding, Vicinity
+from pb_jax.models.grouping import Neighbors, PositionEncoding
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary
 
 
@@ -20,7 +20,7 @@ class RetroTransformer(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, x: Array, above: Array | None, around: Vicinity, train: bool) -> Array:
+    def __call__(self, x: Array, above: Array | None, around: Neighbors, train: bool) -> Array:
         """From backbone features `x` [B, N, D] to semantic ones [B, N, C]. The top level has nothing `above`."""
         width, heads, mask = self.width, self.heads, around.mask
         asking = Linear(width, name="bottleneck1")(nn.relu(Unary(width, name="bottleneck0")(x, mask, train)))
@@ -43,9 +43,12 @@ class RetroTransformer(nn.Module):
 
 
 class RetroFPN(nn.Module):
-    """Gives class logits [B, N, classes] for each refined level, finest first.
+    """Retro-FPN: maps features for each level to class logits [B, N, classes] for each, finest first.
 
     Levels are refined up to the first one that has a `peers` table; those below it need `sources`.
+
+    Example:
+        model = PushTheBoundary(Mine(), classes=4, r=0.5, retro=RetroFPN(classes=4))
     """
 
     classes: int
@@ -62,7 +65,7 @@ class RetroFPN(nn.Module):
             level = levels[number]._replace(mask=levels[number].refined)
             source, table = (level, level.peers) if number == top else (levels[number + 1], level.sources)
             transformer = RetroTransformer(self.width, self.heads, name=f"level{number}")
-            x = refined = transformer(features[number], refined, Vicinity.of(level, source, table), train)
+            x = refined = transformer(features[number], refined, Neighbors.of(level, source, table), train)
             if self.head_norm:
                 x = MaskedBatchNorm(name=f"head_norm{number}")(x, level.mask, train)
             logits.insert(0, Linear(self.classes, use_bias=True, name=f"head{number}")(self.activation(x)))

@@ -7,29 +7,33 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from pb_jax import ops
 from pb_jax.data.batch import Batch, Level, table_targets
+from pb_jax.errors import InputError
 from pb_jax.models.backbone import Backbone, Decoder, Interpolation
 from pb_jax.models.retro import RetroFPN
 
 
 class Outputs(NamedTuple):
-    """At level 0, and zero on padding. A stream that is switched off is `None`."""
+    """What the network says of each point of level 0. It is zero on padding, and `None` for a stream that is off."""
 
     semantic: Array  # [B, N, classes] logits
     boundary: Array | None  # [B, N, 2] logits: inner, boundary
     direction: Array | None  # [B, N, 3], not normalised
     coarse: tuple[Array, ...] = ()  # Retro-FPN's logits [B, N, classes] on levels 1 and up
+    features: Array | None = None  # [B, N, C] from the semantic decoder
 
 
 def boundary_probability(logits: Array) -> Array:
+    """Turn the boundary stream's `logits` [..., 2] into the probability [...] of lying on a boundary."""
     return jax.nn.sigmoid(logits[..., 1] - logits[..., 0])
 
 
 def clear_padding(batch: Batch) -> Batch:
-    """Zeros and "no neighbour" on every padded row, whatever was there. Layers may then rely on it."""
+    """Write zeros and "no neighbour" into every padded row, so that layers can rely on them."""
     levels = []
     for number, level in enumerate(batch.levels):
         real = level.mask[..., None]
@@ -45,7 +49,13 @@ def clear_padding(batch: Batch) -> Batch:
 
 
 class PushTheBoundary(nn.Module):
-    """One encoder and up to three decoders. The first two guide the third's upsampling."""
+    """A backbone with the boundary and direction streams, which guide the upsampling of the semantic one.
+
+    Example:
+        model = PushTheBoundary(Mine(), classes=4, r=0.5)
+        variables = model.init(jax.random.key(0), batch)
+        outputs = model.apply(variables, batch)
+    """
 
     backbone: Backbone
     classes: int
@@ -62,9 +72,13 @@ class PushTheBoundary(nn.Module):
 
     @nn.compact
     def __call__(self, batch: Batch, train: bool = False, guides: tuple[Array, Array] | None = None) -> Outputs:
-        """Known `guides`, a boundary probability [B, N] and directions [B, N, 3], replace the predicted ones."""
+        """Run the network. Known `guides`, a boundary probability [B, N] and directions [B, N, 3], replace its own."""
         levels, features, _ = clear_padding(batch)
         skips = self.backbone.encoder("encoder")(features, levels, train)
+        if [np.shape(skip)[:2] for skip in skips] != [level.mask.shape for level in levels]:
+            expected = ", ".join(f"[{packs}, {points}, C]" for packs, points in (level.mask.shape for level in levels))
+            found = [list(np.shape(skip)) for skip in skips]
+            raise InputError(f"the encoder must return a list with features for each level, {expected}, not {found}")
         standard = [self.backbone.interpolation(levels, number) for number in range(len(levels) - 1)]
         if self.nearest:
             standard = [Interpolation.copying(one.table) for one in standard]
@@ -92,10 +106,11 @@ class PushTheBoundary(nn.Module):
                 raise ValueError("guided propagation needs the boundary and the direction stream")
             guided[number] = self._guided(levels, number, *(guides or (boundary_probability(boundary), direction)))
         semantic = decoded("semantic", guided)
+        described = cleared(semantic[0], levels[0])
         if self.retro is None:
-            return Outputs(stream("semantic", self.classes, semantic[0]), boundary, direction)
+            return Outputs(stream("semantic", self.classes, semantic[0]), boundary, direction, (), described)
         finest, *coarse = map(cleared, self.retro(semantic, levels, train), levels)
-        return Outputs(finest, boundary, direction, tuple(coarse))
+        return Outputs(finest, boundary, direction, tuple(coarse), described)
 
     def _guided(self, levels: Sequence[Level], number: int, *guides: Array) -> Interpolation:
         """`guides` are the boundary probability and the direction, on level 0."""

@@ -10,29 +10,35 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from orbax.checkpoint import v1 as ocp
+import numpy as np
 
 from pb_jax.errors import InputError
+from pb_jax.runs.run import checksum
 from pb_jax.system.parallel import ProcessGroup
 
 _KEPT = 3
+_CHECKED = ("variables", "optimizer")  # Orbax does not notice a hole in an array
 
 
 class Checkpoints:
+    """The folder that holds a run's checkpoints, each under its step."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()  # Orbax wants absolute paths
 
     def steps(self) -> list[int]:
-        """Those with a whole checkpoint, oldest first."""
+        """List the steps that have a whole checkpoint, oldest first."""
         return sorted(int(path.name) for path in self.path.glob("*") if path.name.isdecimal())
 
     def save(self, step: int, parts: dict[str, Any]) -> None:
-        """All processes call it together. Older checkpoints go only once this one is whole."""
+        """Store `parts`, on all processes together. Older checkpoints go only once this one is whole."""
+        sums = {name: np.frombuffer(checksum(parts[name]), np.uint8) for name in _CHECKED}
         try:
             with _quietly():
-                ocp.save_checkpointables(self.path / str(step), parts)
+                _orbax().save_checkpointables(self.path / str(step), parts | {"checksums": sums})
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             kept = f"step {steps[-1]} is kept" if (steps := self.steps()) else "there is no earlier one"
             raise InputError(
@@ -52,17 +58,29 @@ class Checkpoints:
             shutil.rmtree(leftover, ignore_errors=True)
 
     def restore(self, step: int, parts: dict[str, Any]) -> dict[str, Any]:
-        """The `parts` of a checkpoint, each shaped like the example given for it, or for `None` as stored."""
+        """Read the `parts` of a checkpoint, each shaped like the example given for it, or for `None` as stored."""
         path = self.path / str(step)
+        parts = parts | ({"checksums": None} if (path / "checksums").exists() else {})  # release 0.1.0 stored none
         try:
             for name in parts:
                 _check_self_contained(path / name)
-            return ocp.load_checkpointables(path, parts)
+            found = _orbax().load_checkpointables(path, parts)
+            for name, stored in found.pop("checksums", {}).items():
+                if name in found and checksum(found[name]) != np.asarray(stored).tobytes():
+                    raise ValueError(f"the checksum of its {name} does not match")
+            return found
         except Exception as error:  # Orbax and TensorStore have no common error for damaged files
             raise InputError(
                 f"{path}: unreadable or damaged checkpoint ({_cause(error)}); "
                 "if it is damaged, move it out of the run to use the one before"
             ) from error
+
+
+def _orbax() -> ModuleType:
+    """Import Orbax on first use. That takes a second, and an exported model does without it."""
+    from orbax.checkpoint import v1
+
+    return v1
 
 
 def _check_self_contained(part: Path) -> None:

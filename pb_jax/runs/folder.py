@@ -3,80 +3,73 @@
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pb_jax.config import Settings, given
-from pb_jax.data.profile import Profile
+from pb_jax.config import Settings
 from pb_jax.errors import InputError
-from pb_jax.models.build import Variables
+from pb_jax.io import write_json
+from pb_jax.models.experiment import NO_CUSTOM, Custom
 from pb_jax.runs.checkpoints import Checkpoints
 from pb_jax.runs.manifest import Manifest
 from pb_jax.runs.metrics import Metrics
-from pb_jax.scenes.classes import ClassTable
+from pb_jax.runs.run import Run
+from pb_jax.scenes.scene import read_versioned
 from pb_jax.system.devices import replicate
 from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.scratch import clear_leftovers
 
+FORMAT = 1
 MANIFEST = "run.json"
 _LOCK = ".lock"
 
 
-@dataclass(frozen=True)
-class Run:
-    """A trained model, with all that prediction needs."""
-
-    folder: Path
-    settings: Settings
-    variables: Variables
-    step: int
-    profile: Profile | None = None  # of the training data
-
-    @property
-    def classes(self) -> ClassTable:
-        return ClassTable.parse(given(self.settings.data.classes))
-
-    def __repr__(self) -> str:
-        return f"Run({str(self.folder)!r}, step={self.step})"
-
-
 class RunFolder:
+    """The folder that `train` writes: a manifest, checkpoints and metrics."""
+
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path)
         self.checkpoints = Checkpoints(self.path / "checkpoints")
         self.metrics = Metrics(self.path / "metrics.jsonl")
 
     def exists(self) -> bool:
+        """Return whether a run has been started here."""
         return (self.path / MANIFEST).is_file()
 
     def manifest(self) -> Manifest:
+        """Read the run's description."""
         if not self.exists():
             raise InputError(f"{self.path}: not a run folder (no {MANIFEST}); make one with pb-jax train")
-        return Manifest.read(self.path / MANIFEST)
+        return Manifest.parse(read_versioned(self.path / MANIFEST, FORMAT), self.path / MANIFEST)
 
     def settings(self) -> Settings:
+        """Read the run's settings."""
         return self.manifest().settings
 
     def steps(self) -> list[int]:
+        """List the steps that have a checkpoint, oldest first."""
         return self.checkpoints.steps()
 
-    def load(self) -> Run:
+    def load(self, custom: Custom = NO_CUSTOM) -> Run:
+        """Read the newest checkpoint."""
         manifest = self.manifest()
+        experiment = manifest.experiment(custom, self.path)
         if not (steps := self.steps()):
             raise InputError(f"{self.path}: has no checkpoint yet")
-        variables = self.checkpoints.restore(steps[-1], {"variables": None})["variables"]
-        return Run(self.path, manifest.settings, replicate(variables, local=True), steps[-1], manifest.profile)
+        parts = self.checkpoints.restore(steps[-1], {"variables": None, "clock": None})
+        variables, progress = replicate(parts["variables"], local=True), float(parts["clock"]["progress"])
+        return Run(self.path, experiment, variables, steps[-1], manifest.profile, progress)
 
     def to_resume(self) -> Manifest | None:
-        """The run here, if it has come as far as a checkpoint. Refuses a path that holds anything but a run."""
+        """Return the manifest if the run has a checkpoint. Refuses a path that holds anything but a run."""
         taken = self.path.is_file() or any(self.path.glob("[!.]*"))
         if taken and not self.exists():
             raise InputError(f"{self.path}: already exists and is not a run folder; choose another --out")
         return self.manifest() if self.steps() else None
 
     def refuse(self, differences: str) -> None:
+        """Raise if there are `differences` between this run and the one that was asked for."""
         if differences:
             raise InputError(f"{self.path}: holds another run ({differences}); choose another --out")
 
@@ -96,7 +89,7 @@ class RunFolder:
             self._check_same(manifest)
             self.checkpoints.tidy()
             clear_leftovers(self.path, "partial", max_age=0)  # the run's lock shows that no machine writes here
-            manifest.write(self.path / MANIFEST)
+            write_json(self.path / MANIFEST, {"format": FORMAT} | manifest.model_dump())
             with self.metrics.continuing(max(self.steps(), default=-1)):
                 yield
 

@@ -1,18 +1,19 @@
-"""run.json: what a run is, and so which commands resume it."""
+"""What a stored model says of itself, and so which calls may load or resume it."""
 
 from pathlib import Path
 from typing import Any
 
 import pydantic
 
-from pb_jax.config import Settings
-from pb_jax.config.stored import stored_settings
+from pb_jax.airborne import presets
+from pb_jax.config import Draft, Settings, extras
+from pb_jax.config.draft import differences
+from pb_jax.config.stored import reading, stored_settings
 from pb_jax.data.profile import Profile
 from pb_jax.errors import InputError
-from pb_jax.io import write_json
-from pb_jax.scenes.scene import read_versioned
+from pb_jax.models import choice
+from pb_jax.models.experiment import Custom, Experiment
 
-FORMAT = 1
 # These change what a run reports and when it saves, not what it learns.
 _FREE_ON_RESUME = (
     "train.checkpoint_every",
@@ -33,30 +34,54 @@ class Origin(pydantic.BaseModel, frozen=True):
     settings: dict[str, Any]  # those that were taken over
 
     def is_at(self, path: Path) -> bool:
+        """Return whether `path` names that run, as it was written then or once resolved."""
         return str(path) == self.given or str(path.resolve()) == self.resolved
 
 
 class Manifest(pydantic.BaseModel, frozen=True):
+    """The description of a model that is stored beside its weights."""
+
     settings: Settings
     stated: list[str] = []  # the settings that the user gave; the others are defaults, derived or taken over
-    scenes: list[str]  # the keys of the training scenes
+    scenes: list[str] = []  # the identities of the training scenes
+    custom: dict[str, list[str]] = {}  # the names of the user's own features, losses and augmentations
     profile: Profile | None = None  # of the training data
     origin: Origin | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest":
-        content = read_versioned(path, FORMAT)
-        try:
-            return cls.model_validate(content | {"settings": stored_settings(content.get("settings"), path)})
-        except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"{path}: damaged ({first['loc'][0]}: {first['msg'].lower()})") from None
+    def parse(cls, content: dict[str, Any], path: Path) -> "Manifest":
+        """Check what the file at `path` holds, and bring the settings of an earlier release up to date."""
+        draft = stored_settings(content.get("settings"), path)
+        with reading(path):
+            # Release 0.1.0 stored the settings of all backbones.
+            name, others = draft.provisional.model.backbone, choice.builtin_setting_names()
+            if ":" not in name:
+                own = choice.setting_types(choice.find_backbone(name))
+                draft = extras.validated(draft.updated(dict.fromkeys(others - own.keys())), own | presets.SETTINGS)
+            try:
+                return cls.model_validate(content | {"settings": draft.resolved()})
+            except pydantic.ValidationError as error:
+                raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg'].lower()}") from None
 
-    def write(self, path: Path) -> None:
-        write_json(path, {"format": FORMAT} | self.model_dump())
+    def experiment(self, custom: Custom, path: Path) -> Experiment:
+        """Join the settings with the user's own code, which a model never imports by itself."""
+        name = self.settings.model.backbone
+        if custom.backbone is None and ":" in name:
+            raise InputError(
+                f"{path}: was trained with the backbone {name}, and a run never imports code by itself; "
+                f"pass --backbone {name}, or in Python backbone={name.partition(':')[2]}"
+            )
+        if custom.backbone and not choice.same_name(name, choice.name_of(custom.backbone)):
+            raise InputError(f"{path}: was trained with the backbone {name}, not {choice.name_of(custom.backbone)}")
+        if (needed := self.custom.get("features", [])) != custom.names().get("features", []):
+            raise InputError(
+                f"{path}: was trained with {', '.join(needed) or 'no feature'} of your own; "
+                "pass the same features={...} to pb_jax.load as to pb_jax.train"
+            )
+        return Experiment(self.settings, custom)
 
-    def differences(self, asked: Settings, stated: list[str], init_from: Path | None) -> str:
-        """How a command differs from the one that began this run, in words; empty if it is the same.
+    def differences(self, asked: Draft, stated: list[str], custom: Custom, init_from: Path | None) -> str:
+        """Say how a call differs from the one that began this run. Empty if it is the same.
 
         A setting that neither states does not count, so a later release's other defaults leave a run alone.
         """
@@ -64,14 +89,20 @@ class Manifest(pydantic.BaseModel, frozen=True):
             return f"it began with --init-from {self.origin.given}"
         if init_from and not self.origin:
             return "it began without --init-from"
+        ours, theirs = self.settings.flat(), asked.flat()
+        if choice.same_name(ours["model.backbone"], theirs["model.backbone"]):
+            theirs["model.backbone"] = ours["model.backbone"]
         compared = {*self.stated, *stated} - {*_FREE_ON_RESUME}
-        return self.settings.differences(asked, [name for name in asked.flat() if name in compared])
+        return differences(self.custom, custom.names(), self.custom | custom.names()) or differences(
+            ours, theirs, [name for name in ours if name in compared] + sorted(theirs.keys() - ours.keys() & compared)
+        )
 
-    def resumed_settings(self, asked: Settings) -> Settings:
-        return self.settings.updated({name: asked.flat()[name] for name in _FREE_ON_RESUME})
+    def resumed_settings(self, asked: Draft) -> Settings:
+        """Return the run's settings, with those that may change on resuming taken from `asked`."""
+        return self.settings.updated({name: value for name, value in asked.flat().items() if name in _FREE_ON_RESUME})
 
     def conflicts(self, other: "Manifest") -> str:
-        """Why `other` cannot go on from this run's checkpoints; empty if it can."""
-        init_from = Path(other.origin.given) if other.origin else None
-        differences = self.differences(other.settings, list(other.settings.flat()), init_from)
-        return differences or "its training data differ" * (self.scenes != other.scenes)
+        """Say why `other` cannot go on from this run's checkpoints. Empty if it can."""
+        ours, theirs = self.settings.flat(), other.settings.flat()
+        found = differences(ours, theirs, [name for name in ours | theirs if name not in _FREE_ON_RESUME])
+        return found or "its training data differ" * (self.scenes != other.scenes)

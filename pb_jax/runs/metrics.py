@@ -12,11 +12,14 @@ from pb_jax.system.parallel import ProcessGroup
 
 
 class Metrics:
+    """A run's log of losses and scores."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._board: TensorBoardLog | None = None
 
     def add(self, record: dict[str, Any]) -> None:
+        """Append a record. Only the first process writes."""
         if ProcessGroup.rank == 0:
             with self.path.open("a", encoding="utf-8") as stream:
                 stream.write(json.dumps(record) + "\n")
@@ -24,6 +27,7 @@ class Metrics:
                 self._board.write(record)
 
     def records(self) -> Iterator[dict[str, Any]]:
+        """Yield the records, oldest first."""
         for line in self.path.read_bytes().splitlines() if self.path.exists() else ():
             with suppress(ValueError):  # cut off by a kill or a full disk
                 yield json.loads(line)

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class TensorBoardLog:
-    """Does nothing without the extra."""
+    """Writes records as TensorBoard events, or does nothing if the extra is not installed."""
 
     def __init__(self, folder: Path, last_step: int) -> None:
         """TensorBoard forgets what earlier writers logged after `last_step`, as a resumed run does."""
@@ -20,7 +20,7 @@ class TensorBoardLog:
             self._writer = SummaryWriter(str(folder.resolve()), purge_step=last_step + 1, filename_suffix=suffix)
 
     def write(self, record: Mapping[str, Any]) -> None:
-        """The numbers of one record of metrics.jsonl: `val_iou: {ground: 9}` becomes `val/iou/ground`."""
+        """Log the numbers of one record of metrics.jsonl: `val_iou: {ground: 9}` becomes `val/iou/ground`."""
         if self._writer is None:
             return
         for key, value in record.items():
@@ -32,5 +32,6 @@ class TensorBoardLog:
         self._writer.flush()
 
     def close(self) -> None:
+        """Flush and close the event file."""
         if self._writer is not None:
             self._writer.close()

@@ -4,24 +4,21 @@ import json
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from pb_jax.airborne.roofs import roof_table
-from pb_jax.config import DataSettings, given
-from pb_jax.data.features import required_fields
+from pb_jax.config.classes import ClassTable, count_codes
+from pb_jax.config.settings import DataSettings
 from pb_jax.errors import InputError
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means, cell_representatives
 from pb_jax.geometry.knn import KDTree
 from pb_jax.geometry.normals import fit_planes
 from pb_jax.io import LABEL, Source, atomic_path
-from pb_jax.io.cloud import spans
 from pb_jax.scenes import scene
-from pb_jax.scenes.classes import ClassTable, count_codes
 from pb_jax.scenes.outline import inside, outline
 from pb_jax.scenes.tiling import read_spill, tiles
 from pb_jax.system import mapped
@@ -47,14 +44,15 @@ class Preparation:
     zero_boundary_direction: bool
 
     @classmethod
-    def of(cls, data: DataSettings, *, labelled: bool, normals: bool = False) -> "Preparation":
+    def of(cls, data: DataSettings, fields: tuple[str, ...], *, labelled: bool, normals: bool) -> "Preparation":
+        """Take from the settings what preparation depends on. `fields` are those that the features read."""
         return cls(
-            given(data.grid),
-            data.layers or 1,
+            data.grid,
+            data.layers,
             data.subsample,
-            required_fields(given(data.features)),
-            data.normal_neighbors if normals or "normal" in given(data.features) else 0,
-            ClassTable.parse(given(data.classes)) if labelled else None,
+            fields,
+            data.normal_neighbors if normals else 0,
+            data.classes if labelled else None,
             data.boundary_neighbors,
             data.boundary_on,
             data.zero_boundary_direction,
@@ -62,43 +60,48 @@ class Preparation:
 
 
 class Context(NamedTuple):
-    """Points that adjacent clouds lend. They fill cells of the scene, but are none of its raw points."""
+    """Points from the margins of adjacent clouds. They fill cells of the scene, but are none of its raw points."""
 
-    frame: np.ndarray  # [2, 3] metres: the box around the cloud and its lenders, which places the grid
+    frame: np.ndarray  # [2, 3] metres: the box around the cloud and its neighbours, which places the grid
     margins: Sequence[Path]  # files of `record_dtype`, each with the row −1
 
 
 def record_dtype(fields: int) -> np.dtype:
-    """A raw point on its way into a scene."""
+    """Return the record type of a raw point with that many fields."""
     return np.dtype([("xyz", "f8", (3,)), ("fields", "f4", (fields,)), ("row", "i4"), ("label", "i2")], align=True)
 
 
+@dataclass
+class Tally:
+    """What `read_records` counts as it goes."""
+
+    codes: Counter[int] = field(default_factory=Counter)  # points by class code
+    gaps: Counter[str] = field(default_factory=Counter)  # by field, the points that have no value
+
+
 def read_records(
-    source: Source, names: Sequence[str], classes: ClassTable | None = None, codes: Counter[int] | None = None
+    source: Source, names: Sequence[str], classes: ClassTable | None = None, tally: Tally | None = None
 ) -> Iterator[np.ndarray]:
-    """The fields `names` of `source`, checked, in chunks. With `classes`, its labels too, counted into `codes`."""
-    total = 0
+    """Yield the points of `source` in chunks of records, with the fields `names` and, given `classes`, labels.
+
+    A gap in a field takes the median of its chunk, and a field that the cloud lacks is zero.
+    """
+    total, tally = 0, tally or Tally()
     for chunk in source.chunks():
         if total + len(chunk) > MAX_POINTS:
             raise InputError(f"{source.name}: more than {MAX_POINTS:,} points; split the file")
-        if missing := [name for name in names if name not in chunk.fields]:
-            raise InputError(
-                f"{source.name}: the model needs the field {missing[0]!r}, which this cloud lacks "
-                f"(it has: {', '.join(chunk.fields) or 'only coordinates'}). To train a model that does without, "
-                "pass --set data.features=... with the features that `pb-jax inspect` proposes for this cloud"
-            )
         records = np.empty(len(chunk), record_dtype(len(names)))
         records["xyz"], records["row"], records["label"] = chunk.xyz, np.arange(len(chunk)) + total, -1
-        for column, name in enumerate(names):
-            records["fields"][:, column] = chunk.fields[name]
-            if not np.isfinite(records["fields"][:, column]).all():
-                raise InputError(f"{source.name}: the field {name!r} holds non-finite values")
+        for name, values in zip(names, records["fields"].T, strict=True):
+            values[:] = chunk.fields.get(name, np.nan)
+            if (gaps := ~np.isfinite(values)).any():
+                values[gaps] = 0 if gaps.all() else np.median(values[~gaps])
+                tally.gaps[name] += int(gaps.sum())
         if classes is not None:
             if LABEL not in chunk.fields:
                 raise InputError(f"{source.name}: has no labels (no class field)")
             records["label"] = classes.indices(chunk.fields[LABEL])
-            if codes is not None:
-                codes.update(count_codes(chunk.fields[LABEL]))
+            tally.codes.update(count_codes(chunk.fields[LABEL]))
         total += len(chunk)
         yield records
 
@@ -106,12 +109,12 @@ def read_records(
 def write_scene(
     source: Source, preparation: Preparation, folder: Path, workers: int = 1, context: Context | None = None
 ) -> None:
-    """Prepares `source` into `folder`, which must not exist. Memory follows TILE_POINTS, not the cloud."""
-    dtype, codes = record_dtype(len(preparation.fields)), Counter[int]()
+    """Prepare `source` into `folder`, which must not exist. Memory follows TILE_POINTS, not the cloud."""
+    dtype, tally = record_dtype(len(preparation.fields)), Tally()
     with atomic_path(folder) as partial:
         bulk, strays = partial.with_name("spill"), partial.with_name("stray-spill")
         with bulk.open("wb") as stream:
-            records = read_records(source, preparation.fields, preparation.classes, codes)
+            records = read_records(source, preparation.fields, preparation.classes, tally)
             own = outline(_written(records, stream), preparation.grid)
         if (span := np.ptp(own.bounds, axis=0).max()) / preparation.grid >= _MAX_CELLS_ACROSS:
             raise InputError(f"{source.name}: spans {span:.3g} m, too far for a grid of {preparation.grid} m")
@@ -127,7 +130,6 @@ def write_scene(
         origin, corner = context.frame if context else own.box
         partial.mkdir()
         counts, borrowed = _write_arrays(spills, origin, own.points, preparation, partial, workers)
-        np.save(partial / "roofs.npy", roof_table(_stored_points(partial, counts[0]), preparation.grid))
         meta = {
             "format": scene.FORMAT,
             "points": own.points,
@@ -139,7 +141,8 @@ def write_scene(
             "strays": sum(counts[1:]),
             "borrowed": borrowed,
             "fields": dict(zip(preparation.fields, own.fields[:2].T.tolist(), strict=True)),
-            "codes": codes,
+            "codes": tally.codes,
+            "gaps": tally.gaps,
         }
         (partial / "scene.json").write_text(json.dumps(meta))
 
@@ -148,13 +151,6 @@ def _written(chunks: Iterable[np.ndarray], stream: BinaryIO) -> Iterator[np.ndar
     for records in chunks:
         stream.write(records.data)
         yield records
-
-
-def _stored_points(folder: Path, count: int) -> Iterator[np.ndarray]:
-    cells = scene.load_array(folder / "cells.npy")
-    for rows in spans(count):
-        yield cells["point"][rows]
-        mapped.release(cells)
 
 
 def _move_outside(box: np.ndarray, spill: Path, target: Path, dtype: np.dtype) -> None:
@@ -175,7 +171,7 @@ def _rounded(metres: np.ndarray) -> np.ndarray:
 def _write_arrays(
     spills: Sequence[Path], origin: np.ndarray, points: int, preparation: Preparation, folder: Path, workers: int
 ) -> tuple[list[int], int]:
-    """Writes a scene's arrays. Returns the number of cells from each spill, and of those with only lent points."""
+    """Writes a scene's arrays. Returns the number of cells from each spill, and of those with only context."""
 
     def local(records: np.ndarray) -> np.ndarray:
         return _rounded(records["xyz"] - origin[None])

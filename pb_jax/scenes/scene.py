@@ -5,7 +5,8 @@ import json
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from pb_jax.errors import InputError
 from pb_jax.geometry.jit import kernel
+from pb_jax.io import atomic_path
 from pb_jax.io.cloud import spans
 from pb_jax.scenes.outline import inside
 from pb_jax.system import mapped
@@ -26,6 +28,7 @@ RAW_DTYPE = np.dtype([("cell", "<i4"), ("label", "<i2")])
 
 
 def cell_dtype(fields: int) -> np.dtype:
+    """Return the record type of a cell with that many fields."""
     return np.dtype(
         [
             ("point", "<f8", (3,)),  # metres from the scene's origin
@@ -41,12 +44,12 @@ def cell_dtype(fields: int) -> np.dtype:
 
 
 def full_colour(greatest: float) -> int:
-    """The value of white in a cloud whose greatest colour value is `greatest`. Some store 8 bits × 256."""
+    """Return the value of white in a cloud whose greatest colour value is `greatest`. Some store 8 bits × 256."""
     return 1 if greatest <= 1 else 255 if greatest <= 255 else 65280 if greatest % 256 == 0 else 65535
 
 
 def read_versioned(path: Path, version: int) -> dict:
-    """The JSON object at `path`, if this release can read its format."""
+    """Read the JSON object at `path`. Raises unless it has the format `version`."""
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
         found = content["format"]
@@ -58,7 +61,7 @@ def read_versioned(path: Path, version: int) -> dict:
 
 
 def load_array(path: Path) -> np.ndarray:
-    """A read-only map of a .npy file."""
+    """Map a .npy file into memory, read-only."""
     try:
         return np.asarray(np.load(path, mmap_mode="r"))
     except (OSError, ValueError, EOFError) as error:
@@ -68,7 +71,7 @@ def load_array(path: Path) -> np.ndarray:
 class _Arrays(NamedTuple):
     cells: np.ndarray  # [M] of `cell_dtype`, mapped
     blocks: np.ndarray  # [3, blocks]: sorted key, start, stop
-    roofs: np.ndarray  # `roofs.roof_table`
+    tables: dict[str, np.ndarray]  # those of `Scene.table` that have been asked for
 
 
 class _OpenScenes:
@@ -82,8 +85,8 @@ class _OpenScenes:
     def get(self, key: object, folder: Path) -> _Arrays:
         with self._lock:
             if key not in self._arrays:
-                tables = (np.array(load_array(folder / name)) for name in ("blocks.npy", "roofs.npy"))
-                self._arrays[key] = _Arrays(load_array(folder / "cells.npy"), *tables)
+                blocks = np.array(load_array(folder / "blocks.npy"))
+                self._arrays[key] = _Arrays(load_array(folder / "cells.npy"), blocks, {})
                 if len(self._arrays) > MAX_OPEN_SCENES:
                     self._arrays.popitem(last=False)  # a thread that still uses it keeps it open until done
             self._arrays.move_to_end(key)
@@ -104,6 +107,7 @@ class _OpenScenes:
 
 
 _OPEN = _OpenScenes()
+_DERIVING = threading.Lock()  # a scene itself must stay picklable, so it cannot hold a lock
 
 
 class Scene:
@@ -119,6 +123,7 @@ class Scene:
         self.origin = np.array(meta["origin"])  # [3] the least raw coordinates, stray points aside
         self.extent = np.array(meta["extent"])  # [3] metres, likewise
         self.field_ranges: dict[str, list[float]] = meta["fields"]  # least and greatest raw value
+        self.gaps: dict[str, int] = meta.get("gaps", {})  # by field, the raw points that had no value
         self.code_counts = {int(code): count for code, count in meta["codes"].items()}
         self.strays: int = meta["strays"]  # the last cells, which lie far from all the others
         # [2, 3] from the origin. Cells outside it, strays aside, are context from adjacent clouds.
@@ -140,22 +145,32 @@ class Scene:
         """[M] records of `cell_dtype`, mapped."""
         return _OPEN.get(self._key, self.folder).cells
 
-    @property
-    def roofs(self) -> np.ndarray:
-        return _OPEN.get(self._key, self.folder).roofs
+    def table(self, name: str, compute: Callable[["Scene"], np.ndarray]) -> np.ndarray:
+        """Return an array that a feature derives from the whole scene. It is computed once, and kept in the folder."""
+        tables, path = _OPEN.get(self._key, self.folder).tables, self.folder / f"{name}.npy"
+        if name not in tables:
+            with _DERIVING:
+                if path.exists():
+                    tables[name] = np.array(load_array(path))
+                elif name not in tables:
+                    tables[name] = compute(self)
+                    with suppress(OSError), atomic_path(path) as partial:  # a prepared folder may be read-only
+                        np.save(partial, tables[name])
+        return tables[name]
 
     def cell_chunks(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """All cells with their rows, a part at a time, of which only one is resident."""
+        """Yield all cells with their rows, a chunk at a time, so that only one chunk is in memory."""
         cells = self.cells
         for rows in spans(len(cells)):
             yield rows, cells[rows]
             mapped.release(cells)
 
     def field(self, cells: np.ndarray, name: str) -> np.ndarray:
+        """Return the values [n] of the field `name` in some of this scene's `cells` [n]."""
         return cells["fields"][:, list(self.field_ranges).index(name)]
 
     def near_own(self, points: np.ndarray, reach: float) -> np.ndarray:
-        """Whether each of `points` [n, 3] lies within `reach` of the cloud's own box."""
+        """Return whether each of `points` [n, 3] lies within `reach` of the cloud's own box."""
         return inside(points, self.own_box + np.array([[-reach], [reach]]))
 
     @property
@@ -168,17 +183,19 @@ class Scene:
 
     @functools.cached_property
     def intensity_quartiles(self) -> np.ndarray:
+        """The three quartiles of the cloud's intensity."""
         return np.quantile(self.field(self.sample, "intensity"), [0.25, 0.5, 0.75])
 
     def raw(self, rows: slice) -> np.ndarray:
-        """The cell and the class index of the raw points at `rows`."""
+        """Return the cell and the class index of the raw points at `rows`."""
         return np.array(load_array(self.folder / "raw.npy")[rows])
 
     def raw_chunks(self) -> Iterator[np.ndarray]:
+        """Yield `raw` for all points, a chunk at a time."""
         return (self.raw(rows) for rows in spans(self.points))
 
     def within(self, centre: np.ndarray, radius: float, shape: str) -> tuple[np.ndarray, np.ndarray]:
-        """The cells [n] in a sphere, cylinder or square column, and their squared distances over radius²."""
+        """Find the cells [n] in a sphere, cylinder or square column, and their squared distances over radius²."""
         cells, blocks, _ = _OPEN.get(self._key, self.folder)
         rows, squared = _within(
             cells["point"],

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pb_jax.config import Settings
+from pb_jax.config import Draft, Settings
+from pb_jax.config.draft import differences
 from pb_jax.config.stored import stored_settings
 from pb_jax.errors import InputError
 from pb_jax.io import Source, write_json
@@ -89,7 +90,7 @@ class Prepared:
     """The output folder of `pb-jax prepare`."""
 
     folder: Path
-    settings: Settings
+    settings: Draft
     scenes: list[Scene]
     dataset: str | None = None  # the name of the data set that it holds, if any
 
@@ -114,10 +115,10 @@ class Prepared:
             {"name": one.name, "group": one.group, "key": one.folder.name, "identity": one.identity}
             for one in self.scenes
         ]
-        manifest = {"format": FORMAT, "dataset": self.dataset, "settings": self.settings.model_dump(), "scenes": scenes}
+        manifest = {"format": FORMAT, "dataset": self.dataset, "settings": self.settings.tree(), "scenes": scenes}
         write_json(self.folder / MANIFEST, manifest)
 
     def check_serves(self, settings: Settings) -> None:
         """Raise `InputError` if `settings` need scenes that are prepared in another way."""
-        if differences := self.settings.differences(settings, _FIXED):
-            raise InputError(f"{self.folder}: was prepared with other settings ({differences}); prepare it again")
+        if other := differences(self.settings.flat(), settings.flat(), _FIXED):
+            raise InputError(f"{self.folder}: was prepared with other settings ({other}); prepare it again")

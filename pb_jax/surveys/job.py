@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from pb_jax.airborne.codes import OnlyNoise, noise_codes, without_noise
-from pb_jax.config import given
 from pb_jax.errors import InputError
 from pb_jax.inference.covering import CONTEXT_REACH
 from pb_jax.io import ReadOptions, Source, check_writable, file_source
 from pb_jax.runs import Run
 from pb_jax.scenes.outline import Outline
-from pb_jax.scenes.prepare import Context, Preparation
+from pb_jax.scenes.prepare import Context
 from pb_jax.scenes.store import scene_key
 from pb_jax.surveys.context import Margins, can_use_context
 from pb_jax.surveys.keys import cached_outline, key_of, model_key
@@ -48,16 +47,16 @@ class FolderJob:
         self, run: Run, targets: Mapping[Path, Path], reading: ReadOptions, field: str | None, *, overwrite: bool
     ) -> None:
         self._run, self._targets, self._reading, self._field, self._overwrite = run, targets, reading, field, overwrite
-        self._preparation = Preparation.of(run.settings.data, labelled=False)
+        self._preparation = run.experiment.pipeline.features.preparation(labelled=False)
         self._failed: list[Path] = []
 
     def run(self, label: Labeller, options: object, *, context: bool) -> None:
         """Do the job, and raise at the end if any file failed. `options` are all else that decides `label`'s output."""
         settings = self._run.settings
-        context = context and len(self._targets) > 1 and can_use_context(given(settings.data.features))
+        context = context and len(self._targets) > 1 and can_use_context(settings.data.features)
         files = self._checked_files(context)
         sources = [without_noise(file.source, self._run.classes) for file in files]
-        reach = CONTEXT_REACH * given(settings.crop.radius)
+        reach = CONTEXT_REACH * settings.crop.radius
         with scratch_folder(cache_dir()) as scratch:
             margins = Margins(sources, [file.outline for file in files], self._preparation, reach, scratch)
             keys = self._unfinished(files, margins, key_of(model_key(self._run), self._field, options))

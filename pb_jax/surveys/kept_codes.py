@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from pb_jax.airborne.codes import has_las_codes, has_other_class, takes_part, without_noise
+from pb_jax.config.classes import ClassTable, count_codes
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, PointCloud, Source
-from pb_jax.scenes.classes import ClassTable, count_codes
 from pb_jax.system.status import say
 from pb_jax.system.wording import listed
 

@@ -4,11 +4,13 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pb_jax.config import TrainSettings
+from pb_jax.config.settings import TrainSettings
 
 
 @dataclass
 class Clock:
+    """Tracks the share of a run that is done, which the schedules read."""
+
     settings: TrainSettings
     started: float  # time.monotonic() when the budget began, earlier sittings of a resumed run included
     step: int = 0
@@ -20,6 +22,7 @@ class Clock:
 
     @property
     def seconds(self) -> float:
+        """The time that the run has taken, earlier sittings included."""
         return time.monotonic() - self.started
 
     def tick(self) -> None:
@@ -41,10 +44,11 @@ class Clock:
         self.validation_due = int(self.progress * self.settings.validations) > int(before * self.settings.validations)
 
     def saved(self) -> dict[str, float]:
-        """What a checkpoint holds of it."""
+        """Return what a checkpoint stores of the clock."""
         return {"progress": self.progress, "seconds": self.seconds, "validation_due": int(self.validation_due)}
 
     def resume(self, step: int, saved: Mapping[str, float]) -> None:
+        """Go on from what `saved` returned at `step`."""
         self.step, self.progress, self.started = step, saved["progress"], self.started - saved["seconds"]
         self.validation_due = bool(saved["validation_due"])
 

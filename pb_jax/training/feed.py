@@ -14,7 +14,7 @@ _THREADS = 4  # more only fight over the GIL
 
 
 def batches_from(step: int, batch_at: Callable[[int], Batch], *, stored: bool) -> Generator[Batch, None, None]:
-    """The batches of `step` and all later ones, on the devices, made a bounded distance ahead."""
+    """Yield the batches of `step` and all later ones, on the devices, made a bounded distance ahead."""
     processes = 0 if stored else devices.data_workers()
     with in_processes(batch_at, processes) if processes else nullcontext(batch_at) as build:
         threads = processes or min(cores(), _THREADS)

@@ -12,10 +12,9 @@ from typing import NoReturn
 import jax
 import numpy as np
 
-from pb_jax.config import Settings
 from pb_jax.data.batch import Batch
 from pb_jax.errors import InputError
-from pb_jax.models.build import Variables
+from pb_jax.models.experiment import Experiment, Variables
 from pb_jax.runs import RunFolder
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import devices
@@ -24,9 +23,8 @@ from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.status import progress_bar, say
 from pb_jax.training.clock import Clock
 from pb_jax.training.feed import batches_from
-from pb_jax.training.losses import Losses
 from pb_jax.training.optimizer import learning_rate
-from pb_jax.training.step import Moment, TrainState, initial_state, train_step
+from pb_jax.training.step import Moment, Terms, TrainState, initial_state, train_step
 from pb_jax.training.validation import Validation
 
 _STEPS_AHEAD = 2  # dispatched before the host waits for a result, so that the device never idles
@@ -37,10 +35,11 @@ _STEPS_BETWEEN_AGREEMENTS = 10  # each makes the host wait for the devices
 class LossLog:
     """Collects the losses of steps that may still be running, and writes their means."""
 
-    def __init__(self, folder: RunFolder, settings: Settings) -> None:
-        self._folder, self._settings = folder, settings
-        self._running: deque[tuple[int, Losses]] = deque()
-        self._finished: list[Losses] = []
+    def __init__(self, folder: RunFolder, experiment: Experiment) -> None:
+        self._folder, self._settings = folder, experiment.settings
+        self._shown = ("semantic", "boundary", "direction", *dict(experiment.custom.losses))
+        self._running: deque[tuple[int, Terms]] = deque()
+        self._finished: list[Terms] = []
         self._since, self._waited = time.monotonic(), 0.0
         self.note = ""
 
@@ -51,7 +50,8 @@ class LossLog:
         yield
         self._waited += time.monotonic() - before
 
-    def add(self, step: int, losses: Losses) -> None:
+    def add(self, step: int, losses: Terms) -> None:
+        """Note the losses of a step, which may still be running."""
         self._running.append((step, losses))
         self.wait(_STEPS_AHEAD)
 
@@ -59,7 +59,7 @@ class LossLog:
         """Waits until only `leave` steps still run. Raises on a non-finite loss."""
         while len(self._running) > leave:
             step, losses = jax.device_get(self._running.popleft())
-            if not math.isfinite(losses.total):
+            if not math.isfinite(losses["total"]):
                 raise InputError(
                     f"{self._folder.path}: the loss at step {step} is not finite; earlier checkpoints are kept. "
                     "Train into another --out with a lower optimizer.learning_rate"
@@ -67,17 +67,18 @@ class LossLog:
             self._finished.append(losses)
 
     def write(self, clock: Clock) -> None:
+        """Log the mean losses of the steps that have finished since the last call."""
         if not self._finished:
             return
-        mean = Losses(*np.array(self._finished).mean(axis=0).tolist())
+        mean = {name: float(np.mean([one[name] for one in self._finished])) for name in self._finished[0]}
         self._finished.clear()
-        record = {"loss" if name == "total" else f"{name}_loss": value for name, value in mean._asdict().items()}
+        record = {"loss" if name == "total" else f"{name}_loss": value for name, value in mean.items()}
         record["data_wait"] = round(self._waited / max(time.monotonic() - self._since, 1e-9), 4)
         self._since, self._waited = time.monotonic(), 0.0
         rate = learning_rate(self._settings.optimizer, clock.progress)
         step = clock.step - len(self._running)
         self._folder.metrics.add({"step": step, "seconds": round(clock.seconds, 2), "learning_rate": rate} | record)
-        self.note = f"semantic {mean.semantic:.3f}  boundary {mean.boundary:.3f}  direction {mean.direction:.3f}"
+        self.note = "  ".join(f"{name} {mean[name]:.3f}" for name in self._shown)
 
 
 @contextmanager
@@ -114,9 +115,9 @@ def _save(folder: RunFolder, state: TrainState, clock: Clock) -> None:
 
 
 def _start(
-    folder: RunFolder, settings: Settings, started: float, variables: Variables | None
+    folder: RunFolder, experiment: Experiment, started: float, variables: Variables | None
 ) -> tuple[TrainState, Clock]:
-    state, clock = initial_state(settings), Clock(settings.train, started)
+    state, clock = initial_state(experiment), Clock(experiment.settings.train, started)
     if steps := folder.steps():
         parts = folder.checkpoints.restore(steps[-1], jax.device_get(state._asdict()) | {"clock": None})
         clock.resume(steps[-1], parts.pop("clock"))
@@ -124,6 +125,7 @@ def _start(
         say(f"Resuming from step {clock.step}" if clock.progress < 1 else f"This run finished at step {clock.step}")
     elif variables is not None:
         state = state._replace(variables=variables)
+        clock.validation_due = True  # to show what fine-tuning changes
         _save(folder, state, clock)  # from here on, the run that they came from may change or go
     return devices.replicate(state), clock
 
@@ -136,14 +138,16 @@ def _stop(clock: Clock) -> NoReturn:
 def _validate(
     folder: RunFolder, validation: Validation, state: TrainState, clock: Clock, interrupted: threading.Event
 ) -> str:
-    """Logs the scores of a saved state, and returns the main one in words."""
+    """Logs the scores of a saved state, and returns them in words."""
     before = time.monotonic()
     if (scores := validation(state.variables, interrupted.is_set)) is None:
         _stop(clock)
     folder.metrics.add({"step": clock.step, "seconds": round(clock.seconds, 2)} | scores)
     clock.reserve = 2 + time.monotonic() - before
-    miou = scores["val_miou"]
-    return "  val mIoU " + ("unknown: no labelled point was scored" if miou is None else f"{miou:.1f}")
+    if scores["val_miou"] is None:
+        return "  val mIoU unknown: no labelled point was scored"
+    classes = ", ".join(f"{name} {iou:.1f}" for name, iou in scores["val_iou"].items() if iou is not None)
+    return f"  val mIoU {scores['val_miou']:.1f} ({classes})"
 
 
 def _owes_validation(folder: RunFolder, clock: Clock) -> bool:
@@ -163,9 +167,9 @@ def _advance(clock: Clock, interrupted: bool) -> bool:
     return bool(stop)
 
 
-def fit(
+def run_training(
     folder: RunFolder,
-    settings: Settings,
+    experiment: Experiment,
     batch_at: Callable[[int], Batch],
     validation_scenes: Sequence[Scene],
     *,
@@ -173,26 +177,26 @@ def fit(
     started: float,
     variables: Variables | None = None,
 ) -> None:
-    """Trains into `folder` from its newest checkpoint, or else from `variables` or random weights.
+    """Train into `folder` from its newest checkpoint, or else from `variables` or random weights.
 
     `turn` is for batches that were built ahead of time.
     """
-    train = settings.train
-    state, clock = _start(folder, settings, started, variables)
-    validation = Validation(validation_scenes, settings) if validation_scenes else None
-    log, score = LossLog(folder, settings), ""
+    settings, train = experiment.settings, experiment.settings.train
+    state, clock = _start(folder, experiment, started, variables)
+    validation = Validation(validation_scenes, experiment) if validation_scenes else None
+    log = LossLog(folder, experiment)
     if validation and train.validations == 1:
         clock.reserve += _FIRST_VALIDATION_SECONDS
     batches = batches_from(clock.step, batch_at, stored=turn)
     with closing(batches), _deferred_interrupt() as interrupted, progress_bar("Training") as show:
         if validation and _owes_validation(folder, clock):
             score = _validate(folder, validation, state, clock, interrupted)
-            say(f"step {clock.step}{score}")
+            say(f"step {clock.step}{score}" if clock.step else f"Before fine-tuning:{score}")
         while clock.progress < 1:
             moment = Moment.at(settings, clock.step, clock.progress)
             with log.waiting():
                 batch = next(batches)
-            state, losses = train_step(state, batch, moment, settings, turn)
+            state, losses = train_step(state, batch, moment, experiment, turn)
             release_abandoned_memory()
             log.add(clock.step + 1, losses)
             stop = _advance(clock, interrupted.is_set())
@@ -211,4 +215,4 @@ def fit(
                 say(f"step {clock.step}  {log.note}{score}")
             if save:
                 clock.skip_pause()
-            show(clock.progress, f"step {clock.step}  {log.note}{score}")
+            show(clock.progress, f"step {clock.step}  {log.note}")

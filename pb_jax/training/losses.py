@@ -17,12 +17,12 @@ from pb_jax.ops.gather import scatter_add
 
 
 class Losses(NamedTuple):
+    """The loss of Push-the-Boundary, and its three terms before they are weighted."""
+
     total: Array
     semantic: Array
     boundary: Array
     direction: Array
-    coarse: Array | float = 0.0  # the weighted sum over Retro-FPN's levels above 0
-    deformation: Array | float = 0.0  # deformable KPConv's penalty
 
 
 def _cleared(values: Array, mask: Array) -> Array:
@@ -36,7 +36,10 @@ def semantic_loss(logits: Array, labels: Array, mask: Array, class_weights: Sequ
     labels = jnp.where(mask, labels, 0)
     entropy = optax.softmax_cross_entropy_with_integer_labels(_cleared(logits, mask), labels)
     return masked_mean(
-        entropy, mask if class_weights is None else mask * jnp.array(class_weights, entropy.dtype)[labels]
+        entropy,
+        mask
+        if class_weights is None or not len(class_weights)
+        else mask * jnp.array(class_weights, entropy.dtype)[labels],
     )
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import optax
 
-from pb_jax.config import OptimizerSettings
+from pb_jax.config.settings import OptimizerSettings
 
 _LAST_RATE = 1e-4  # of a one-cycle run, as a share of the highest
 
 
 def build_optimizer(settings: OptimizerSettings, momentum: Any = None) -> optax.GradientTransformation:
-    """The direction of descent; the step multiplies it by the learning rate, and may pass a scheduled `momentum`."""
+    """Return the map from gradients to a direction of descent, which the step scales by the learning rate."""
     momentum = settings.momentum if momentum is None else momentum
     clip, decay = optax.clip(settings.clip), optax.add_decayed_weights(settings.weight_decay)
     if settings.name == "sgd":
@@ -37,6 +37,7 @@ def _cycle(settings: OptimizerSettings, progress: float) -> float:
 
 
 def learning_rate(settings: OptimizerSettings, progress: float) -> float:
+    """Return the learning rate when the share `progress` of the run is done."""
     match settings.schedule:
         case "staircase":
             share = settings.decay ** _stair(settings, progress)
@@ -51,9 +52,10 @@ def learning_rate(settings: OptimizerSettings, progress: float) -> float:
 
 
 def momentum(settings: OptimizerSettings, progress: float) -> float:
+    """Return the momentum when the share `progress` of the run is done."""
     return settings.momentum - settings.momentum_dip * _cycle(settings, progress)
 
 
 def norm_rate(settings: OptimizerSettings, progress: float, step: int) -> float:
-    """Batch norm's rate. The first steps take a plain mean, so that no trace of the starting values is left."""
+    """Return a batch's weight in the running statistics. The first steps take a plain mean, to forget the start."""
     return max(settings.norm_rate * settings.norm_decay ** _stair(settings, progress), 1 / (step + 1))

@@ -8,24 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from pb_jax.config import Settings, given, per_level
+from pb_jax.config import Settings, per_level
 from pb_jax.data.batch import Batch
-from pb_jax.models.backbones.kpconv import OFFSETS, PENALTIES
-from pb_jax.models.build import Variables, build_model, initial_variables
-from pb_jax.models.layers import NORM_RATE
+from pb_jax.data.pipeline import Pipeline
+from pb_jax.errors import InputError
+from pb_jax.models.experiment import Experiment, Variables
+from pb_jax.models.layers import NORM_RATE, OFFSETS, PENALTIES
 from pb_jax.system.devices import COMPILER_OPTIONS
-from pb_jax.training.augment import drop_features, turn_crops
+from pb_jax.training.device_augment import drop_features, turn_crops
 from pb_jax.training.losses import Losses, level_losses, total_loss
 from pb_jax.training.optimizer import build_optimizer, learning_rate, momentum, norm_rate
 
+Terms = dict[str, Array]  # each term of the loss by name, and their "total"
+
 
 class TrainState(NamedTuple):
+    """The weights and the optimizer's state."""
+
     variables: Variables
     optimizer: Any
 
 
 class Moment(NamedTuple):
-    """Where a run stands. Arguments of the step, so that no schedule is compiled into it."""
+    """The step's number and its scheduled rates. They are arguments, so that no schedule is compiled into the step."""
 
     seed: np.int32
     step: np.int32
@@ -35,75 +40,102 @@ class Moment(NamedTuple):
 
     @classmethod
     def at(cls, settings: Settings, step: int, progress: float) -> "Moment":
+        """Read the schedules at `progress`, the share of the run that is done."""
         own = settings.optimizer
         rates = learning_rate(own, progress), momentum(own, progress), norm_rate(own, progress, step)
         return cls(np.int32(settings.train.seed), np.int32(step), *map(np.float32, rates))
 
 
-def initial_state(settings: Settings) -> TrainState:
-    variables = initial_variables(settings)
-    return TrainState(variables, jax.jit(build_optimizer(settings.optimizer).init)(variables["params"]))
+def initial_state(experiment: Experiment) -> TrainState:
+    """Return random weights and a fresh optimizer."""
+    variables = experiment.initial_variables()
+    return TrainState(variables, jax.jit(build_optimizer(experiment.settings.optimizer).init)(variables["params"]))
 
 
-def training_losses(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any]:
-    """The losses of one pass in training mode, and the updated running statistics."""
-    outputs, mutated = build_model(settings).apply(
-        variables, batch, train=True, rngs={"dropout": key}, mutable=["batch_stats", PENALTIES]
+def training_losses(variables: Variables, batch: Batch, key: Array, experiment: Experiment) -> tuple[Terms, Any]:
+    """Run the network in training mode. Returns each term of the loss, and the updated running statistics."""
+    settings, targets = experiment.settings, batch.targets
+    assert targets is not None
+    outputs, mutated = experiment.model.apply(
+        variables,
+        batch,
+        train=not settings.optimizer.freeze_norm,
+        rngs={"dropout": key},
+        mutable=["batch_stats", PENALTIES],
     )
-    targets, loss = given(batch.targets), settings.loss
-    losses = total_loss(outputs, targets, batch.levels[0].mask, **loss.model_dump(exclude={"balance"}))
-    zero, total = jnp.zeros_like(losses.total), losses.total
-    coarse, penalty = zero, sum(jax.tree.leaves(mutated.get(PENALTIES)), zero)
+    loss = settings.loss.model_copy(update={"class_weights": settings.loss.class_weights or None})
+    terms = total_loss(outputs, targets, batch.levels[0].mask, **loss.model_dump(exclude={"balance"}))._asdict()
+    zero = jnp.zeros_like(terms["total"])
+    added = {"coarse": zero, "deformation": sum(jax.tree.leaves(mutated.get(PENALTIES)), zero)}
     if settings.model.retro:
         weights = per_level(settings.retro.weights, settings.model.levels)
         _, *above = level_losses([outputs.semantic, *outputs.coarse], targets.labels, batch.levels, loss.class_weights)
-        coarse = sum((weight * own for weight, own in zip(weights[1:], above, strict=False)), zero)
-        total += (weights[0] - 1) * losses.semantic
-    return losses._replace(total=total + coarse + penalty, coarse=coarse, deformation=penalty), mutated["batch_stats"]
+        added["coarse"] = sum((weight * own for weight, own in zip(weights[1:], above, strict=False)), zero)
+        terms["total"] += (weights[0] - 1) * terms["semantic"]
+    for name, function in experiment.custom.losses:
+        if name in terms | added:
+            raise InputError(f"the loss {name!r} has the name of one of pb-jax's own; choose another")
+        if (value := jnp.asarray(function(outputs, batch), zero.dtype)).shape:
+            raise InputError(f"the loss {name!r} must return one number, not an array {list(value.shape)}")
+        added[name] = value
+    return terms | added | {"total": sum(added.values(), terms["total"])}, mutated.get("batch_stats", {})
 
 
-def loss_and_gradients(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any, Any]:
-    """The losses, their gradient by the parameters, and the updated running statistics."""
+def loss_and_gradients(
+    variables: Variables, batch: Batch, key: Array, experiment: Experiment
+) -> tuple[Terms, Any, Any]:
+    """Return the losses, their gradient by the parameters, and the updated running statistics."""
 
-    def objective(params: Any) -> tuple[Array, tuple[Losses, Any]]:
-        losses, statistics = training_losses(variables | {"params": params}, batch, key, settings)
-        return losses.total, (losses, statistics)
+    def objective(params: Any) -> tuple[Array, tuple[Terms, Any]]:
+        losses, statistics = training_losses(variables | {"params": params}, batch, key, experiment)
+        return losses["total"], (losses, statistics)
 
     gradients, (losses, statistics) = jax.grad(objective, has_aux=True)(variables["params"])
     return losses, gradients, statistics
 
 
-def accumulated(variables: Variables, batch: Batch, key: Array, settings: Settings) -> tuple[Losses, Any, Any]:
-    """`loss_and_gradients` over `batch.accumulate` parts in turn, each weighted by its real points."""
-    parts = settings.batch.accumulate
+def accumulated(variables: Variables, batch: Batch, key: Array, experiment: Experiment) -> tuple[Terms, Any, Any]:
+    """Run `loss_and_gradients` over `batch.accumulate` parts in turn, each weighted by its real points."""
+    parts = experiment.settings.batch.accumulate
     if parts == 1:
-        return loss_and_gradients(variables, batch, key, settings)
+        return loss_and_gradients(variables, batch, key, experiment)
     # Consecutive packs go to different parts, so that each part is spread over all devices.
     stacked = jax.tree.map(lambda array: array.reshape(-1, parts, *array.shape[1:]).swapaxes(0, 1), batch)
     points = jnp.maximum(batch.levels[0].mask.sum(), 1)
 
     def add(total: Any, item: tuple[Batch, Array]) -> tuple[Any, None]:
         share = item[0].levels[0].mask.sum() / points
-        result = loss_and_gradients(variables, *item, settings)
+        result = loss_and_gradients(variables, *item, experiment)
         return jax.tree.map(lambda before, own: before + share * own, total, result), None
 
-    shapes = Losses(*[jnp.float32(0)] * len(Losses._fields)), variables["params"], variables["batch_stats"]
+    names = (*Losses._fields, "coarse", "deformation", *dict(experiment.custom.losses))
+    shapes = dict.fromkeys(names, jnp.float32(0)), variables["params"], variables["batch_stats"]
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), (stacked, jax.random.split(key, parts)))[0]
 
 
+def step_keys(seed: Any, step: Any) -> Array:
+    """Return a step's three random keys: for turning crops, dropping features, and dropout."""
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), step), 3)
+
+
+def augmented(batch: Batch, keys: Array, pipeline: Pipeline, turn: bool) -> Batch:
+    """Apply the augmentation that runs on the device, with the `keys` of `step_keys`."""
+    if turn and not pipeline.recipe.voxels:  # the tables of voxels are tied to the axes
+        batch = turn_crops(batch, keys[0], pipeline)
+    return drop_features(batch, keys[1], pipeline)
+
+
 @functools.partial(
-    jax.jit, static_argnames=("settings", "turn"), donate_argnames="state", compiler_options=COMPILER_OPTIONS
+    jax.jit, static_argnames=("experiment", "turn"), donate_argnames="state", compiler_options=COMPILER_OPTIONS
 )
 def train_step(
-    state: TrainState, batch: Batch, moment: Moment, settings: Settings, turn: bool = False
-) -> tuple[TrainState, Losses]:
-    """One update. `turn` gives crops a new rotation first, for batches that were built ahead of time."""
-    turning, dropping, dropout = jax.random.split(jax.random.fold_in(jax.random.key(moment.seed), moment.step), 3)
-    if turn and settings.model.backbone != "minkunet":  # its tables are tied to the axes
-        batch = turn_crops(batch, turning, settings)
-    batch = drop_features(batch, dropping, settings)
+    state: TrainState, batch: Batch, moment: Moment, experiment: Experiment, turn: bool = False
+) -> tuple[TrainState, Terms]:
+    """Update the weights once. `turn` gives crops a new rotation first, for batches that were built ahead of time."""
+    settings, keys = experiment.settings, step_keys(moment.seed, moment.step)
+    batch = augmented(batch, keys, experiment.pipeline, turn)
     variables = state.variables
-    losses, gradients, statistics = accumulated(variables, batch, dropout, settings)
+    losses, gradients, statistics = accumulated(variables, batch, keys[2], experiment)
     transformation = build_optimizer(settings.optimizer, moment.momentum)
     descent, optimizer = transformation.update(gradients, state.optimizer, variables["params"])
 

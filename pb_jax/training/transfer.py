@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from pb_jax.config import Settings, given
+from pb_jax.config import Settings
+from pb_jax.config.draft import differences
 from pb_jax.errors import InputError
-from pb_jax.models.build import Variables, initial_variables
+from pb_jax.models import choice
+from pb_jax.models.experiment import Experiment, Variables
 from pb_jax.runs import Run
-from pb_jax.scenes.classes import ClassTable
 from pb_jax.system.status import say
 
 Key = tuple[str, ...]  # collection, modules from the outside in, array
@@ -21,15 +23,16 @@ _NOT_TAKEN_OVER = ("data.holdout", "data.score_absent", "crop.balance", "model.p
 # A setting on the left voids those on the right when it changes, and they are derived anew.
 _DEPENDENT = {
     "data.grid": ("crop.radius", "crop.max_points", "model.r"),
+    "data.features": ("data.scaling", "data.channels"),
     "crop.shape": ("crop.radius", "crop.max_points"),
     "crop.radius": ("crop.max_points",),
-    "model.levels": ("batch.neighbors",),
+    "model.levels": ("batch.neighbors", "retro.height"),
     "model.backbone": ("batch.neighbors",),
 }
 
 
 def inherited_settings(source: Settings, fixed: Mapping[str, Any]) -> dict[str, Any]:
-    """What a run that starts from `source` takes over, given the settings that are `fixed` otherwise."""
+    """Return the settings that a run takes over from `source`, given those that are `fixed` otherwise."""
     values, left_out = source.flat(), {*_NOT_TAKEN_OVER, *fixed}
     for name, dependent in _DEPENDENT.items():
         if fixed.get(name, values[name]) != values[name]:
@@ -37,56 +40,68 @@ def inherited_settings(source: Settings, fixed: Mapping[str, Any]) -> dict[str, 
     return {name: value for name, value in values.items() if name.startswith(_TAKEN_OVER) and name not in left_out}
 
 
-def transferred_variables(source: Run, settings: Settings) -> Variables:
-    """The weights of `source`, except in layers that depend on a changed class list and in added streams."""
+def fine_tuning_settings(lacks_classes: bool, stated: Iterable[str]) -> dict[str, Any]:
+    """Return the defaults that differ in fine-tuning, but for those that the user `stated`."""
+    values: dict[str, Any] = {"optimizer.learning_rate": 1e-3, "optimizer.freeze_norm": lacks_classes}
+    return {name: value for name, value in values.items() if name not in stated}
+
+
+def check_fit(source: Run, experiment: Experiment) -> None:
+    """Refuse a network into which the weights of `source` do not fit."""
+    before, now = source.settings, experiment.settings
+    old, new = (_shapes(one.updated({"data.classes": before.data.classes})) for one in (source.experiment, experiment))
+    shared = {key[1] for key in old} & {key[1] for key in new}  # a stream may be added or left out
+    fits = all(old.get(key) == new.get(key) for key in old | new if key[1] in shared)
     # Equal shapes would not show these: two features may have the same width.
-    if source.settings.differences(settings, ["model.backbone", "data.features"]):
-        raise _misfit(source, settings)
-    old, new = flatten_dict(jax.device_get(source.variables)), _fresh(settings)
-    same_classes = source.classes.names == ClassTable.parse(given(settings.data.classes)).names
-    reset = set() if same_classes else _class_dependent(settings, new)
-    added, dropped = _in_other_modules(new, old), _in_other_modules(old, new)
-    kept = new.keys() - reset - added
-    if kept != old.keys() - reset - dropped or any(old[key].shape != new[key].shape for key in kept):
-        raise _misfit(source, settings)
-    if source.settings.data.grid != settings.data.grid:  # weights count in cells, but constants are in metres
-        kept = {key for key in kept if key[0] != "constants"}
-
-    say(f"Starting from {source.folder} at step {source.step}")
-    say("  the classes are the same, so no layer is reset" if same_classes else f"  reset: {_layers(reset)}")
-    for word, keys in (("new", added), ("left out", dropped)):
-        if keys:
-            say(f"  {word}: {', '.join(sorted({key[1] for key in keys}))}")
-    return unflatten_dict(new | {key: old[key] for key in kept})
-
-
-def _fresh(settings: Settings) -> dict[Key, Any]:
-    return flatten_dict(jax.device_get(initial_variables(settings)))
-
-
-def _class_dependent(settings: Settings, arrays: Mapping[Key, Any]) -> set[Key]:
-    """All `arrays` of each layer in which a shape changes with the number of classes."""
-    count = len(given(settings.data.classes))
-    classes = [f"{code}={code}" for code in range(3 if count == 2 else 2)]
-    other = _fresh(settings.updated({"data.classes": classes, "loss.class_weights": None}))
-    layers = {key[1:-1] for key, array in arrays.items() if array.shape != other[key].shape}
-    return {key for key in arrays if key[1:-1] in layers}
-
-
-def _in_other_modules(keys: Iterable[Key], known: Iterable[Key]) -> set[Key]:
-    """Those of `keys` whose outermost module, such as a stream's decoder, has no part in `known`."""
-    modules = {key[1] for key in known}
-    return {key for key in keys if key[1] not in modules}
-
-
-def _layers(keys: Iterable[Key]) -> str:
-    return ", ".join(sorted({"/".join(key[1:-1]) for key in keys}))
-
-
-def _misfit(source: Run, settings: Settings) -> InputError:
-    names = [name for name in settings.flat() if name.startswith(("model.", "retro.", "data.features"))]
-    causes = source.settings.differences(settings, [name for name in names if name not in _NOT_TAKEN_OVER])
-    return InputError(
+    if (
+        fits
+        and before.data.features == now.data.features
+        and choice.same_name(before.model.backbone, now.model.backbone)
+    ):
+        return
+    names = [name for name in now.flat() if name.startswith(("model.", "retro.", "data.features"))]
+    causes = differences(before.flat(), now.flat(), [name for name in names if name not in _NOT_TAKEN_OVER])
+    raise InputError(
         f"{source.folder}: its weights do not fit this network ({causes or 'their names or shapes differ'}); "
         "leave such settings as they are in that run, or train without --init-from"
     )
+
+
+def transferred_variables(source: Run, experiment: Experiment) -> Variables:
+    """Return the weights of `source`, with random ones for added streams and for classes of a new name."""
+    old, new = (flatten_dict(jax.device_get(own)) for own in (source.variables, experiment.initial_variables()))
+    before, now = source.classes.names, experiment.settings.data.classes.names
+    kept = [name for name in now if name in before]
+    rows, old_rows = ([names.index(name) for name in kept] for names in (now, before))
+    axes, variables = _class_axes(experiment), dict(new)
+    for key in new.keys() & old.keys():
+        if key in axes:
+            variables[key] = np.array(new[key])
+            np.moveaxis(variables[key], axes[key], 0)[rows] = np.moveaxis(old[key], axes[key], 0)[old_rows]
+        elif key[0] != "constants" or source.settings.data.grid == experiment.settings.data.grid:
+            variables[key] = old[key]  # weights count in cells, but constants are in metres
+
+    say(f"Starting from {source.folder} at step {source.step}")
+    changes = {
+        "new classes": [name for name in now if name not in before],
+        "new parts": _modules(new) - _modules(old),
+        "parts left out": _modules(old) - _modules(new),
+    }
+    for title, names in changes.items():
+        if names:
+            say(f"  {title}: {', '.join(sorted(names))}")
+    return {"batch_stats": {}} | unflatten_dict(variables)
+
+
+def _shapes(experiment: Experiment) -> dict[Key, tuple[int, ...]]:
+    return {key: array.shape for key, array in flatten_dict(experiment.variable_shapes()).items()}
+
+
+def _class_axes(experiment: Experiment) -> dict[Key, int]:
+    """Find the arrays that have an entry for each class, and the axis along which they do."""
+    two, three = (_shapes(experiment.updated({"data.classes": [f"{n}={n}" for n in range(count)]})) for count in (2, 3))
+    return {key: int(np.argmax(np.not_equal(two[key], three[key]))) for key in two if two[key] != three[key]}
+
+
+def _modules(keys: Iterable[Key]) -> set[str]:
+    return {key[1] for key in keys}

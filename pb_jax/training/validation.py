@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pb_jax.config import Settings, given
 from pb_jax.evaluation.tally import class_report, raw_confusion
 from pb_jax.inference.covering import Covering
-from pb_jax.inference.voting import predict_scene
-from pb_jax.models.build import Variables
-from pb_jax.scenes.classes import ClassTable
+from pb_jax.inference.network import predict_scene
+from pb_jax.models.experiment import Experiment, Variables
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import devices
 from pb_jax.system.parallel import ProcessGroup
@@ -28,15 +26,16 @@ class _Stopped(Exception):
 class Validation:
     """Scores the raw points under about `train.validation_crops` crops, or under all if there are no more."""
 
-    def __init__(self, scenes: Sequence[Scene], settings: Settings) -> None:
-        self._settings, self._classes = settings, ClassTable.parse(given(settings.data.classes))
+    def __init__(self, scenes: Sequence[Scene], experiment: Experiment) -> None:
+        settings = experiment.settings
+        self._experiment, self._classes = experiment, settings.data.classes
         labelled = [scene for scene in scenes if any(self._classes.split(scene.code_counts)[0].values())]
         budget, claimed, crops = settings.train.validation_crops, 0, 0
         self._scenes: list[Scene] = []
         for number in np.random.default_rng(0).permutation(len(labelled)):
             if claimed >= budget:
                 break
-            own = len(Covering.plan(labelled[number], settings).cores())
+            own = len(Covering.plan(labelled[number], experiment.pipeline).cores())
             claimed, crops = claimed + min(own, _CROPS_PER_SCENE), crops + own
             self._scenes.append(labelled[number])
         self._share = min(budget / crops, 1.0)
@@ -47,7 +46,7 @@ class Validation:
             )
 
     def __call__(self, variables: Variables, interrupted: Callable[[], bool]) -> dict[str, Any] | None:
-        """The scores, or `None` if any process was `interrupted`. All processes call it together."""
+        """Return the scores, or `None` if any process was `interrupted`. All processes call it together."""
 
         def watch(_: float) -> None:
             if interrupted():
@@ -58,10 +57,12 @@ class Validation:
         variables = devices.replicate(variables, local=True)
         with suppress(_Stopped):
             for scene in ProcessGroup.share(self._scenes):
-                labels = predict_scene(scene, variables, self._settings, share=self._share, on_progress=watch).labels
+                labels = predict_scene(scene, variables, self._experiment, share=self._share, on_progress=watch).labels
                 confusion += raw_confusion(scene, labels, len(names))
         if devices.from_all(interrupted()).any():
             return None
         confusion = devices.from_all(confusion).sum(axis=0, dtype=np.int64)
-        scores = class_report(confusion, names, self._settings.data.score_absent) | {"confusion": confusion.tolist()}
+        scores = class_report(confusion, names, self._experiment.settings.data.score_absent) | {
+            "confusion": confusion.tolist()
+        }
         return {f"val_{name}": value for name, value in scores.items()}

@@ -9,12 +9,11 @@ import pb_jax
 from pb_jax import InputError, PointCloud
 from pb_jax.airborne.codes import without_unclassified
 from pb_jax.api.inputs import Inputs
+from pb_jax.config.classes import ClassTable
 from pb_jax.io import ReadOptions, file_source
-from pb_jax.scenes.classes import ClassTable
 from pb_jax.scenes.keys import SceneDigests
-from pb_jax.scenes.prepare import Preparation
 from pb_jax.scenes.store import Prepared
-from tests.helpers import village, village_settings
+from tests.helpers import preparation_of, village, village_experiment
 
 LAS_CLASSES = ClassTable.parse(["other=1", "ground=2"])
 
@@ -62,7 +61,7 @@ def test_a_chosen_label_field_has_no_noise_codes(tmp_path):
 
 def test_leaving_noise_out_does_not_change_which_data_a_run_knows(tmp_path):
     tile(tmp_path / "a.laz", [2, 7])
-    preparation = Preparation.of(village_settings().data, labelled=True)
+    preparation = preparation_of(village_experiment())
     for data in (tmp_path, pb_jax.read_cloud(tmp_path / "a.laz")):
         found = Inputs.of(data)
         whole, filtered = (SceneDigests(each.sources[0], preparation) for each in (found, found.labelled(None)))

@@ -169,10 +169,10 @@ def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys)
 
 
 def test_a_folder_job_goes_on_after_bad_files_and_then_fails(home, bad, tmp_path, command):
-    files = [bad / "cut.laz", bad / "dark.las", bad / "empty.laz", bad / "unclassified.las"]
+    files = [bad / "cut.laz", bad / "nan.ply", bad / "empty.laz", bad / "unclassified.las"]
     status, _, messages = command("predict", home / "run", *files, "--out", tmp_path)
     assert status == 1 and [path.name for path in tmp_path.glob("[!.]*")] == ["unclassified.las"]
-    assert "cut off" in messages and "the file is empty" in messages and "needs intensity" in messages
+    assert "cut off" in messages and "the file is empty" in messages and "non-finite" in messages
     assert "ETA" in messages
     assert messages.splitlines()[-1] == f"error: 3 of 4 files could not be labelled: {', '.join(map(str, files[:3]))}"
 
@@ -215,7 +215,7 @@ def test_train_hands_on_its_options(home, command, monkeypatch):
     calls = []
     monkeypatch.setattr(pb_jax, "train", lambda data, out, **options: calls.append(options), raising=False)
     command("train", home / "train", "--out", "unused", "--backbone", "pointnet2", "--init-from", home / "run")
-    assert calls[0]["overrides"] == {"model.backbone": "pointnet2"} and calls[0]["init_from"] == home / "run"
+    assert calls[0]["backbone"] == "pointnet2" and calls[0]["init_from"] == home / "run"
 
 
 def test_only_unlike_data_draw_a_warning(home, capsys):
@@ -286,7 +286,6 @@ def bad(home):
     folder, cloud = home / "bad", village()
     pb_jax.write_cloud(folder / "bare.ply", PointCloud(cloud.xyz))
     pb_jax.write_cloud(folder / "unclassified.las", PointCloud(cloud.xyz, {"intensity": cloud.fields["intensity"]}))
-    pb_jax.write_cloud(folder / "dark.las", PointCloud(cloud.xyz))
     (folder / "empty.laz").touch()
     (folder / "cut.laz").write_bytes((home / "val.laz").read_bytes()[:9000])
     header = "ply\nformat ascii 1.0\nelement vertex 1\n" + "".join(f"property float {a}\n" for a in "xyz")
@@ -306,8 +305,12 @@ def bad(home):
         ("predict ../run empty.laz --out OUT.laz", "empty.laz: the file is empty"),
         ("predict ../run cut.laz --out OUT.laz", "cut off"),
         ("predict ../run nan.ply --out OUT.ply", "finite"),
-        ("predict ../run bare.ply --out OUT.ply", "bare.ply: the model needs the field 'intensity'"),
-        ("predict ../run dark.las --out OUT.las", "dark.las: the model needs intensity"),
+        ("train ../train --out OUT --set augment.drop=colour", "augment.drop names 'colour'"),
+        ("train ../train --out OUT --set model.stem=5", "kpconv has no use for model.stem"),
+        ("train ../train --out OUT --backbone ptv2 --set batch.whole=0.9", "ptv2 has no use for batch.whole"),
+        ("train ../train --out OUT --set data.features=one,nir", "the model needs nir"),
+        ("train ../train --out OUT --backbone nowhere:Mine", "cannot be imported"),
+        ("export ../run --out ../val.laz --overwrite", "already exists"),
         ("predict ../run ../val.laz --out ../val.laz", "input"),
         ("predict ../run ../train --out ../train", "never overwritten"),
         ("predict ../run ../train --out OUT.laz", "name a folder"),

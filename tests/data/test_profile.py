@@ -5,9 +5,9 @@ import pytest
 
 from pb_jax.data import profile
 from pb_jax.io import COLOUR, PointCloud
-from tests.helpers import scene_of, village, village_settings
+from tests.helpers import scene_of, village, village_experiment
 
-SETTINGS = village_settings(data__features="z,rgb,intensity,band")
+EXPERIMENT = village_experiment(data__features="z,rgb,intensity,band")
 
 
 def cloud(seed=1, points=6000, unit=1.0, lift=0.0, **scales):
@@ -19,8 +19,8 @@ def cloud(seed=1, points=6000, unit=1.0, lift=0.0, **scales):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    scene = scene_of(cloud(0), SETTINGS, tmp_path_factory.mktemp("trained") / "scene")
-    return json.loads(json.dumps(profile.profile([scene] * 1000, SETTINGS.data)))
+    scene = scene_of(cloud(0), EXPERIMENT, tmp_path_factory.mktemp("trained") / "scene")
+    return json.loads(json.dumps(profile.profile([scene] * 1000, EXPERIMENT.pipeline.features)))
 
 
 @pytest.mark.parametrize(
@@ -41,5 +41,7 @@ def trained(tmp_path_factory):
     ],
 )
 def test_large_differences_are_named_and_ordinary_ones_are_not(trained, tmp_path, changes, word):
-    found = profile.differences(trained, scene_of(cloud(**changes), SETTINGS, tmp_path / "scene"))
+    found = profile.differences(
+        trained, scene_of(cloud(**changes), EXPERIMENT, tmp_path / "scene"), EXPERIMENT.pipeline.features
+    )
     assert word in " ".join(found) if word else found == []

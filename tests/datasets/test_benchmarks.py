@@ -11,7 +11,7 @@ import pytest
 import pb_jax
 from pb_jax.api import evaluating, submitting
 from pb_jax.errors import InputError
-from pb_jax.scenes.classes import ClassTable
+from pb_jax.models.experiment import Experiment
 from pb_jax.scenes.store import Prepared
 from tests.helpers import ROOT, sets, village
 from tests.layouts import write_scannet, write_semantickitti
@@ -40,8 +40,10 @@ def prepare(tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", [dataset, *map(str, arguments), *options])
         with pytest.raises(SystemExit, match="0"):
             runpy.run_path(str(ROOT / "data_prep" / f"{dataset}.py"), run_name="__main__")
-        settings = Prepared.open(tmp_path / "prepared").settings
-        return SimpleNamespace(settings=settings, classes=ClassTable.parse(settings.data.classes), step=0)
+        settings = Prepared.open(tmp_path / "prepared").settings.provisional
+        return SimpleNamespace(
+            settings=settings, classes=settings.data.classes, step=0, experiment=Experiment(settings)
+        )
 
     return run_script
 

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from tests.helpers import ROOT
 
 PAGES = ["README.md", "colab/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-SUBCOMMANDS = "train|evaluate|predict|inspect|demo|prepare|pool|submit|gradcheck|view|report"
+SUBCOMMANDS = "train|evaluate|predict|inspect|demo|export|prepare|pool|submit|gradcheck|view|report"
 _INLINE_COMMAND = re.compile(rf"(\w+=\S+ )*(pb-jax|python|make|pip|pytest|{SUBCOMMANDS}) ")
 
 

@@ -7,10 +7,12 @@ import pytest
 import typer
 
 from pb_jax import InputError
-from pb_jax.api.settling import requested_settings
+from pb_jax.api.planning.run_plan import plan_run
+from pb_jax.api.planning.settling import class_table
 from pb_jax.cli import app
 from pb_jax.config.files import parse_assignments
 from pb_jax.datasets import DATASETS
+from pb_jax.models.experiment import NO_CUSTOM
 from tests.docs import manual
 from tests.docs.parsing import options_of, parse
 from tests.helpers import BACKBONES, ROOT
@@ -40,8 +42,13 @@ def check_values(values):
     config = values.get("config")
     config = None if config is None or str(config).isupper() else ROOT / config
     changes = parse_assignments(change for change in values.get("changes") or () if change != "KEY=VALUE")
-    assert requested_settings(config, values.get("classes"), changes)
-    assert values.get("backbone") in (None, "NAME", *BACKBONES) and values.get("dataset") in (None, *DATASETS)
+    class_table(values.get("classes"))
+    settings = plan_run(config, changes, NO_CUSTOM).draft.flat()  # refuses what is unknown, out of range or unread
+    assert all(settings[name] is not None for name, value in changes.items() if value is not None)
+    assert values.get("backbone") in (None, "NAME", "package.module:Name", *BACKBONES) and values.get("dataset") in (
+        None,
+        *DATASETS,
+    )
 
 
 def test_no_block_and_no_program_is_of_a_kind_that_goes_unchecked():

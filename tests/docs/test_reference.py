@@ -7,10 +7,13 @@ import re
 import pytest
 
 import pb_jax
-from pb_jax.config import Settings
+from pb_jax.config import Draft, Settings
 from pb_jax.config.files import from_config, parse_assignments
+from pb_jax.config.settings import flattened
 from tests.docs import manual
 from tests.helpers import ROOT
+
+NAMES = set(flattened(pb_jax.default_config().to_dict()))
 
 
 def spans(pattern, pages=manual.PAGES):
@@ -18,14 +21,16 @@ def spans(pattern, pages=manual.PAGES):
 
 
 def test_every_setting_is_documented():
-    assert {match[0] for match in spans(r"[a-z]+\.\w+", ["docs/settings.md"])} == set(Settings().flat())
+    assert {match[0] for match in spans(r"[a-z]+\.\w+", ["docs/settings.md"])} == NAMES
 
 
 def test_every_setting_that_a_page_names_exists_and_takes_its_value():
     setting = rf"(?:{'|'.join(Settings.model_fields)})\.\w+"
-    assert {match[0] for match in spans(setting)} <= set(Settings().flat())
+    assert {match[0] for match in spans(setting)} <= NAMES
     lines = [span.words for span in manual.code("inline") if re.match(f"(--set )?{setting}=", span.text)]
-    assert lines and all(Settings().updated(parse_assignments(w for w in words if w != "--set")) for words in lines)
+    assert lines
+    for changes in (parse_assignments(word for word in words if word != "--set") for words in lines):
+        assert changes.keys() <= Draft.of(changes).flat().keys()  # raises if a value is out of range
 
 
 def test_every_export_is_documented():
@@ -52,7 +57,12 @@ def test_every_documented_row_is_a_distinct_valid_config(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from paper_rows import config, documented_rows
 
-    assert len({from_config(pb_jax.load_config(config(name))).updated(row) for name, row in documented_rows()}) == 16
+    assert (
+        len(
+            {repr(from_config(pb_jax.load_config(config(name))).updated(row).flat()) for name, row in documented_rows()}
+        )
+        == 16
+    )
 
 
 def test_the_pages_on_reproducing_name_every_config_and_no_other():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pb_jax.evaluation import tally, tiles
-from tests.helpers import scene_of, village, village_settings
+from tests.helpers import scene_of, village, village_experiment
 
 
 @pytest.mark.parametrize("subsample", [True, False])
@@ -10,7 +10,7 @@ def test_tiles_count_what_one_piece_counts(tmp_path, monkeypatch, subsample):
     cloud = village(points=20_000, side=60)
     cloud.xyz[:, 2] *= 0.1  # so that the classes touch
     cloud.xyz[0] = -1e5  # a stray point
-    scene = scene_of(cloud, village_settings(data__subsample=subsample), tmp_path / "scene")
+    scene = scene_of(cloud, village_experiment(data__subsample=subsample), tmp_path / "scene")
     rng = np.random.default_rng(0)
     labels = np.where(rng.random(len(scene)) < 0.03, 2, scene.cells["label"].clip(0))
     np.save(tmp_path / "labels.npy", labels)
@@ -29,7 +29,7 @@ def test_tiles_count_what_one_piece_counts(tmp_path, monkeypatch, subsample):
 
 
 def test_a_block_larger_than_a_tile_stays_whole(tmp_path, monkeypatch):
-    scene = scene_of(village(points=500, side=7), village_settings(), tmp_path / "scene")
+    scene = scene_of(village(points=500, side=7), village_experiment(), tmp_path / "scene")
     monkeypatch.setattr(tiles, "TILE_CELLS", 10)
     ((rows, own),) = tiles.scene_tiles(scene)
     assert len(rows) == own.sum() == len(scene)

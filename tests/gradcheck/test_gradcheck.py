@@ -6,9 +6,8 @@ import pytest
 from pb_jax import check_gradients
 from pb_jax.gradcheck import suite
 from pb_jax.gradcheck.precision import in_float64
-from pb_jax.models.build import initial_variables
 from pb_jax.ops import masked
-from tests.helpers import BACKBONES, village_settings
+from tests.helpers import BACKBONES, village_experiment
 
 X = np.random.default_rng(0).standard_normal((20, 3))
 SMALL = ["--set", "model.levels=2", "--set", "model.width=8"]
@@ -77,11 +76,11 @@ def test_an_untraced_function_that_drops_to_float32_is_refused():
 @pytest.mark.parametrize("backbone", BACKBONES[1:])
 def test_every_other_backbone_passes_with_both_switches_on(backbone, quick_compile):
     """Along one direction for each module: the command's test shows each array of one backbone."""
-    settings = village_settings(model__backbone=backbone, model__retro=True, retro__k=4, retro__width=8)
-    variables = in_float64(initial_variables(settings))
+    experiment = village_experiment(model__backbone=backbone, model__retro=True, retro__k=4, retro__width=8)
+    variables = in_float64(experiment.initial_variables())
     params, rng = variables.pop("params"), np.random.default_rng(0)
     directions = jax.tree.map(lambda array: 0.1 * rng.standard_normal(array.shape), params)
-    loss = suite.model_loss(settings, variables, in_float64(suite.small_batch(settings)))
+    loss = suite.model_loss(experiment, variables, in_float64(suite.small_batch(experiment)))
 
     def along(steps):
         moved = {

@@ -6,16 +6,15 @@ import numpy as np
 import pytest
 from flax.traverse_util import unflatten_dict
 
-from pb_jax import load_config, ops
-from pb_jax.config.files import from_config
+import pb_jax
+from pb_jax import ops
 from pb_jax.data.batch import Batch, Level, pack
-from pb_jax.data.pyramid import connected_levels, recipe_of
+from pb_jax.data.pyramid import connected_levels
 from pb_jax.models.backbones import kpconv, minkunet
 from pb_jax.models.backbones.attention import AttentionBlock
-from pb_jax.models.build import count_parameters
-from pb_jax.models.grouping import Vicinity
+from pb_jax.models.grouping import Neighbors
 from pb_jax.ops import sparse
-from tests.helpers import ROOT, error, padded, padded_table, reference, village_settings
+from tests.helpers import ROOT, error, padded, padded_table, reference, village_experiment
 
 PAD = 5
 
@@ -41,7 +40,7 @@ def test_a_block_matches_the_public_module(name, block):
 
     def run(arrays):
         variables = unflatten_dict({key: array for key, array in arrays.items() if key != "features"}, "/")
-        near = Vicinity.of(level, level, padded_table(ref["neighbors"], count, PAD)[None])
+        near = Neighbors.of(level, level, padded_table(ref["neighbors"], count, PAD)[None])
         output, state = block(variables, jnp.pad(arrays["features"], ((0, PAD), (0, 0)))[None], near, ref)
         penalty = sum(jax.tree.leaves(state.get(kpconv.PENALTIES)))
         return jnp.sin(output[0, :count]).sum() + penalty, (output[0, :count], penalty)
@@ -62,9 +61,9 @@ def test_sparse_convolutions_equal_dense_ones_on_the_same_voxels(monkeypatch, mo
     monkeypatch.setattr(sparse, "_MOST_GATHERED", most_gathered)
     rng = np.random.default_rng(most_gathered)  # other shapes, so that no earlier trace is reused
     voxels = np.argwhere(rng.random((8, 8, 8)) < 0.3)
-    settings = village_settings(model__backbone="minkunet", model__stem=5)
+    experiment = village_experiment(model__backbone="minkunet", model__stem=5)
     points = ((voxels - 4 + rng.uniform(0.1, 0.9, voxels.shape)) * 0.5).astype(np.float32)
-    crop = Batch(connected_levels(recipe_of(settings).sample(points), settings), points)
+    crop = Batch(connected_levels(experiment.pipeline.recipe.sample(points), experiment.pipeline), points)
     fine, coarse = pack([[crop]], crop.sizes + PAD).levels
     parents = np.floor(crop.levels[1].points).astype(int) + 2
     norm = {"params": {"scale": np.ones(4), "bias": np.zeros(4)}}
@@ -132,4 +131,4 @@ THIRTY_FOUR_C = {"model.blocks": (2, 3, 4, 6), "model.decoder_widths": (96, 96, 
     ],
 )
 def test_the_published_networks_have_the_published_sizes(name, changes, count):
-    assert count_parameters(from_config(load_config(ROOT / "configs" / f"{name}_retro.py")).updated(changes)) == count
+    assert pb_jax.inspect(ROOT / "configs" / f"{name}_retro.py", changes)["parameters"] == count

@@ -29,7 +29,10 @@ def level_of(ref, number):
 
 def test_the_encoder_matches_the_reference():
     ref = reference("kpconv_encoder")
-    levels, encoder = [level_of(ref, number) for number in range(5)], KPConv(0.05, 16).encoder("encoder")
+    levels, encoder = (
+        [level_of(ref, number) for number in range(5)],
+        KPConv(0.05, 16, blocks=(2,), point_stem=False).encoder("encoder"),
+    )
     constants = {f"kernel_points{number}": ref[f"level{number}/kernel_points"] for number in range(5)}
 
     def run(arrays, levels):

@@ -5,24 +5,23 @@ import numpy as np
 import pytest
 
 from pb_jax.data.batch import Batch, Targets, pack
-from pb_jax.data.pyramid import connected_levels, recipe_of
+from pb_jax.data.pyramid import connected_levels
 from pb_jax.gradcheck.precision import in_float64
 from pb_jax.gradcheck.suite import small_batch
-from pb_jax.inference.voting import predict_step
-from pb_jax.models.build import build_model, initial_variables
+from pb_jax.inference.network import predict_step
 from pb_jax.training.step import loss_and_gradients
-from tests.helpers import BACKBONES, village_settings
+from tests.helpers import BACKBONES, village_experiment
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
-step = jax.jit(loss_and_gradients, static_argnames="settings")
+step = jax.jit(loss_and_gradients, static_argnames="experiment")
 
 
 @pytest.fixture(scope="module", params=BACKBONES)
 def model(request):
     """With both switches on. One has three levels, for guidance above level 0."""
     levels = 3 if request.param == "kpconv" else 2
-    settings = village_settings(
+    experiment = village_experiment(
         model__backbone=request.param,
         model__levels=levels,
         batch__neighbors=(8,) * levels,
@@ -31,13 +30,15 @@ def model(request):
         retro__k=4,
         retro__rates=(1, 2, 1)[:levels],
     )
-    variables = initial_variables(settings)
+    variables = experiment.initial_variables()
 
     def run(batch, variables=variables):
-        probabilities = predict_step(variables, batch, build_model(settings), levels=True)[0]
-        return probabilities[:1200], *step(variables, batch, jax.random.key(0), settings)
+        probabilities = predict_step(variables, batch, experiment, ("coarse",))
+        return jax.tree.map(lambda array: array[0, :1200], probabilities), *step(
+            variables, batch, jax.random.key(0), experiment
+        )
 
-    return settings, run, variables
+    return experiment, run, variables
 
 
 def with_garbage(batch):
@@ -59,20 +60,20 @@ def with_garbage(batch):
 
 
 def test_garbage_in_the_padding_changes_nothing(model):
-    settings, run, _ = model
-    batch = small_batch(settings)
+    experiment, run, _ = model
+    batch = small_batch(experiment)
     clean = run(batch)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(clean))
     jax.tree.map(np.testing.assert_array_equal, run(with_garbage(batch)), clean)
 
 
 def test_descent_lowers_the_loss(model):
-    settings, run, variables = model
-    _, before, gradients, _ = run(batch := small_batch(settings))
+    experiment, run, variables = model
+    _, before, gradients, _ = run(batch := small_batch(experiment))
     params = jax.tree.map(
         lambda array, slope: np.asarray(array) - 0.01 * np.asarray(slope), variables["params"], gradients
     )
-    assert run(batch, variables | {"params": jax.device_put(params)})[1].total < before.total
+    assert run(batch, variables | {"params": jax.device_put(params)})[1]["total"] < before["total"]
 
 
 @pytest.mark.parametrize(
@@ -80,28 +81,28 @@ def test_descent_lowers_the_loss(model):
 )
 def test_more_padding_and_an_empty_pack_change_nothing(model):
     """In float64: another order of summation can tip a float32 value over a ReLU's kink."""
-    settings, run, variables = model
-    wide = small_batch(settings, padding=333)
+    experiment, run, variables = model
+    wide = small_batch(experiment, padding=333)
     levels = [level._replace(mask=level.mask & False) for level in wide.levels]
     empty = with_garbage(wide._replace(levels=tuple(levels)))
     both = jax.tree.map(lambda a, b: np.concatenate([a, b]), wide, empty)
     assert both.features.shape[:2] == (2, 1533)
     with jax.enable_x64(True):
-        results = [jax.tree.leaves(run(*in_float64((batch, variables)))) for batch in (both, small_batch(settings))]
+        results = [jax.tree.leaves(run(*in_float64((batch, variables)))) for batch in (both, small_batch(experiment))]
     for ours, expected in zip(*results, strict=True):
         np.testing.assert_allclose(ours, expected, rtol=1e-7, atol=1e-10)
 
 
 @pytest.mark.parametrize("case", ["coincident", "one point", "no boundary", "all ignored"])
 def test_degenerate_batches_stay_finite(model, case):
-    settings, run, _ = model
+    experiment, run, _ = model
     count = 1 if case == "one point" else 40
     points = np.random.default_rng(0).random((count, 3), np.float32) * (case != "coincident")
     edge = np.full(count, case != "no boundary")
     labels = np.full(count, -1 if case == "all ignored" else 1, np.int32)
-    levels = connected_levels(recipe_of(settings).sample(points), settings)
+    levels = connected_levels(experiment.pipeline.recipe.sample(points), experiment.pipeline)
     crop = Batch(levels, np.ones((count, 6), np.float32), Targets(labels, edge, points * 0, edge))
-    result = run(pack([[crop]], small_batch(settings).sizes.tolist()))
+    result = run(pack([[crop]], small_batch(experiment).sizes.tolist()))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
-    assert (result[1].total == result[1].deformation) == (case == "all ignored")
-    assert case != "no boundary" or result[1].direction == 0
+    assert (result[1]["total"] == result[1]["deformation"]) == (case == "all ignored")
+    assert case != "no boundary" or result[1]["direction"] == 0

@@ -6,10 +6,10 @@ from scipy.spatial.distance import cdist
 
 from pb_jax.data.batch import Level
 from pb_jax.gradcheck.suite import small_batch
-from pb_jax.models.grouping import Vicinity
+from pb_jax.models.grouping import Neighbors
 from pb_jax.models.retro import RetroTransformer
 from pb_jax.training.losses import level_labels
-from tests.helpers import error, padded, padded_table, reference, village_settings
+from tests.helpers import error, padded, padded_table, reference, village_experiment
 
 PAD = 6
 LAYERS = {
@@ -44,7 +44,7 @@ def test_the_retro_transformer_matches_the_reference(top):
 
     @jax.jit
     def run(x, above):
-        around = Vicinity.of(level_of(ref["points"]), level_of(sources), table)
+        around = Neighbors.of(level_of(ref["points"]), level_of(sources), table)
         variables = {"params": unflatten_dict(params, "/")}
         return RetroTransformer(16, 4).apply(variables, x, above, around, True, mutable="batch_stats")[0]
 
@@ -64,15 +64,15 @@ def test_a_cell_takes_the_majority_of_all_points_under_it():
 @pytest.mark.parametrize("backbone", ["kpconv", "point_transformer"])
 def test_each_level_attends_to_the_nearest_kept_points_up_to_the_height(backbone):
     changes = {"retro__rates": (1, 4, 2, 1), "retro__k": (5, 4, 3, 2), "retro__height": 3, "model__levels": 4}
-    settings = village_settings(model__backbone=backbone, model__retro=True, batch__neighbors=(8,) * 4, **changes)
-    batch = small_batch(settings)
-    jax.tree.map(np.testing.assert_array_equal, batch, small_batch(settings))  # the sample is no random state
+    experiment = village_experiment(model__backbone=backbone, model__retro=True, batch__neighbors=(8,) * 4, **changes)
+    batch = small_batch(experiment)
+    jax.tree.map(np.testing.assert_array_equal, batch, small_batch(experiment))  # the sample is no random state
     levels = jax.tree.map(lambda array: array[0], batch.levels)
     assert [level.peers is not None for level in levels] == [False, False, True, False]
     for number, (into, k) in enumerate([(1, 5), (2, 4), (2, 3)]):
         level, source = levels[number], levels[into]
         own, offered = level.mask & (level.crop == 1), source.refined & (source.crop == 1)
-        assert offered.sum() == (source.mask & (source.crop == 1)).sum() // settings.retro.rates[into]
+        assert offered.sum() == (source.mask & (source.crop == 1)).sum() // experiment.settings.retro.rates[into]
         table = (level.peers if into == number else level.sources)[own]
         assert offered[table].all()
         found = np.linalg.norm(source.points[table] - level.points[own][:, None], axis=2)

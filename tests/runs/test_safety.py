@@ -16,8 +16,9 @@ from flax.traverse_util import flatten_dict
 
 import pb_jax
 from pb_jax import InputError
-from pb_jax.api import run_plan
-from pb_jax.api import training as training_api
+from pb_jax.api.planning import run_plan
+from pb_jax.config import defaults
+from pb_jax.models.experiment import NO_CUSTOM, Experiment
 from pb_jax.runs import RunFolder, checkpoints
 from pb_jax.runs.metrics import Metrics
 from pb_jax.training import loop, validation
@@ -34,7 +35,7 @@ def step(state, batch, moment, *_):
     """Like the real one, it depends on all of the state, on the batch and on the moment."""
     push = np.asarray(batch.levels[0].points).std() * moment.learning_rate + moment.norm_rate + moment.step
     state = jax.tree.map(lambda array: (0.9 * array + push).astype(array.dtype), jax.device_get(state))
-    return state, Losses(*[push] * len(Losses._fields))
+    return state, dict.fromkeys(Losses._fields, push)
 
 
 def all_first_class(scene, *_, on_progress, **__):
@@ -60,7 +61,7 @@ def stand_ins():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(loop, "train_step", step)
         patch.setattr(loop, "initial_state", first_state)
-        patch.setattr(training_api, "count_parameters", lambda settings: 0)
+        patch.setattr(Experiment, "count_parameters", lambda experiment: 0)
         patch.setattr(validation, "predict_scene", all_first_class)
         yield
 
@@ -111,7 +112,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_clears_its_leftovers(unbro
 
 
 def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_goes_on_later(unbroken, tmp_path, monkeypatch):
-    save, add, out = checkpoints.ocp.save_checkpointables, Metrics.add, tmp_path / "run"
+    save, add, out = checkpoints._orbax().save_checkpointables, Metrics.add, tmp_path / "run"
 
     def full_at_step_4(path, parts):
         if path.name == "4":
@@ -122,11 +123,11 @@ def test_a_full_disk_keeps_the_last_checkpoint_and_the_run_goes_on_later(unbroke
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(checkpoints.ocp, "save_checkpointables", full_at_step_4)
+    monkeypatch.setattr(checkpoints._orbax(), "save_checkpointables", full_at_step_4)
     with pytest.raises(InputError, match=r"checkpoints: cannot save .*No space left.*step 2 is kept"):
         train(out, checkpoint_every=2)
     assert names_in(out / "checkpoints") == ["2"]
-    monkeypatch.setattr(checkpoints.ocp, "save_checkpointables", save)
+    monkeypatch.setattr(checkpoints._orbax(), "save_checkpointables", save)
     monkeypatch.setattr(Metrics, "add", full)
     with pytest.raises(InputError, match="run: No space left on device; earlier checkpoints are kept"):
         train(out, checkpoint_every=2)
@@ -154,7 +155,7 @@ def test_sigterm_cuts_a_validation_short_and_the_resumed_run_makes_up_for_it(tmp
 
 
 def test_validation_opens_few_of_thousands_of_clouds(tmp_path, monkeypatch):
-    scene, settings = calibrated_village(tmp_path)
+    scene, experiment = calibrated_village(tmp_path)
     cores, planned, predicted = validation.Covering.cores, [], []
 
     def predict(scene, *arguments, share, **options):
@@ -163,15 +164,16 @@ def test_validation_opens_few_of_thousands_of_clouds(tmp_path, monkeypatch):
 
     monkeypatch.setattr(validation.Covering, "cores", lambda own: planned.append(len(cores(own))) or cores(own))
     monkeypatch.setattr(validation, "predict_scene", predict)
-    validation.Validation([scene] * 4000, settings)({}, lambda: False)
+    validation.Validation([scene] * 4000, experiment)({}, lambda: False)
     assert len(planned) == len(predicted) == 25 and 200 <= sum(predicted) <= 225
 
 
 def test_other_defaults_of_a_later_release_leave_a_run_alone(unbroken, monkeypatch):
     run = unbroken[0]
-    monkeypatch.setattr(run_plan, "Settings", lambda: run.settings.updated({"optimizer.learning_rate": 0.5}))
-    plan = run_plan.plan_run(RunFolder(run.folder), None, CLASSES, SMALL | {"train.steps": STEPS}, [], None)
-    assert plan.settings.optimizer == run.settings.optimizer
+    monkeypatch.setitem(defaults.DEFAULTS, "optimizer.learning_rate", 0.5)
+    monkeypatch.setitem(defaults.DEFAULTS, "model.backbone", "pointnet2")
+    changes = SMALL | {"train.steps": STEPS, "train.checkpoint_every": 1, "data.classes": run.classes}
+    assert run_plan.plan_run(None, changes, NO_CUSTOM, folder=RunFolder(run.folder)).draft.resolved() == run.settings
 
 
 def test_a_setting_that_is_left_out_the_second_time_is_refused(unbroken):
@@ -192,7 +194,7 @@ def test_fine_tuning_resets_the_class_layers_and_resumes_without_the_first_run(u
         *["--class", "low=2", "--class", "roof=6", "--class", "up=5"],
     ]
     status, _, messages = command(*line, "--init-from", first)
-    assert status == 0 and "reset: semantic_head/output\n" in messages
+    assert status == 0 and "new classes: low, roof, up\n" in messages
     folder, before, tuned = RunFolder(out), unbroken[0], pb_jax.load(out)
     assert tuned.settings.model == before.settings.model and tuned.settings.data.grid == before.settings.data.grid
     start, old = flatten_dict(folder.checkpoints.restore(0, {"variables": None})["variables"]), before.variables
@@ -210,7 +212,7 @@ def test_fine_tuning_resets_the_class_layers_and_resumes_without_the_first_run(u
 def test_the_same_classes_keep_their_layer_whatever_their_codes_and_grid(unbroken):
     run = unbroken[0]
     changes = {"data.classes": ("ground=1", "building=2", "vegetation=3"), "data.grid": 2.0}
-    variables = transferred_variables(run, run.settings.updated(changes))
+    variables = transferred_variables(run, run.experiment.updated(changes))
     assert_same(variables["params"], run.variables["params"])
     assert not np.array_equal(*(jax.tree.leaves(own["constants"])[0] for own in (variables, run.variables)))
     assert not {"crop.radius", "model.r"} & inherited_settings(run.settings, changes).keys()

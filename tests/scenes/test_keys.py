@@ -9,10 +9,9 @@ from pb_jax.io import PointCloud, array_source, file_source
 from pb_jax.io.options import ReadOptions
 from pb_jax.scenes import keys
 from pb_jax.scenes.keys import SceneDigests
-from pb_jax.scenes.prepare import Preparation
-from tests.helpers import ROOT, village_settings
+from tests.helpers import ROOT, preparation_of, village_experiment
 
-PREPARATION = Preparation.of(village_settings().data, labelled=True)
+PREPARATION = preparation_of(village_experiment())
 TILE = ROOT / "tests/stored/0.1.0-laz/tiles/0.laz"
 TILE_IDENTITY = "bbcb475b8391edf801bcce3cf0a2a29d"  # this and those below were computed by release 0.1.0
 

@@ -7,11 +7,11 @@ import pytest
 from pb_jax.errors import InputError
 from pb_jax.io import file_source, write_cloud
 from pb_jax.scenes import store
-from pb_jax.scenes.prepare import Preparation, write_scene
+from pb_jax.scenes.prepare import write_scene
 from pb_jax.system.scratch import scratch_folder
-from tests.helpers import village, village_settings
+from tests.helpers import preparation_of, village, village_experiment
 
-PREPARATION = Preparation.of(village_settings().data, labelled=True)
+PREPARATION = preparation_of(village_experiment())
 
 # Uses the scene argv[2] and leaves unfinished work, until it is killed.
 OTHER_RUN = """

@@ -7,10 +7,10 @@ import pytest
 
 from pb_jax.io import COLOUR, PointCloud, array_source
 from pb_jax.scenes.outline import outline
-from pb_jax.scenes.prepare import Preparation, read_records, write_scene
+from pb_jax.scenes.prepare import read_records, write_scene
 from pb_jax.scenes.scene import Scene
 from pb_jax.surveys.context import Margins, adjoining
-from tests.helpers import scene_of, village, village_settings
+from tests.helpers import preparation_of, scene_of, village, village_experiment
 
 
 def box(x, y, side=50, z=0):
@@ -32,8 +32,8 @@ def test_which_clouds_adjoin(boxes, expected):
     assert adjoining(np.array(boxes, float), 0.5) == expected
 
 
-def scenes_with_context(sources, settings, folder):
-    preparation = Preparation.of(settings.data, labelled=True)
+def scenes_with_context(sources, experiment, folder):
+    preparation = preparation_of(experiment)
     outlines = [outline(read_records(source, preparation.fields), preparation.grid) for source in sources]
     margins = Margins(sources, outlines, preparation, 4.0, folder)
     for number, source in enumerate(sources):
@@ -43,9 +43,9 @@ def scenes_with_context(sources, settings, folder):
 
 
 def test_nine_tiles_give_context_in_one_read_each(tmp_path):
-    cloud, settings, reads, sources = village(), village_settings(), Counter(), []
+    cloud, experiment, reads, sources = village(), village_experiment(), Counter(), []
     cloud.xyz[:, :2] += np.random.default_rng(0).normal(0, 1e-3, (len(cloud), 2))  # no ties among neighbours
-    whole, owner = scene_of(cloud, settings, tmp_path / "whole"), np.clip(cloud.xyz[:, :2] // 10, 0, 2)
+    whole, owner = scene_of(cloud, experiment, tmp_path / "whole"), np.clip(cloud.xyz[:, :2] // 10, 0, 2)
 
     def counted(source):
         return replace(source, chunks=lambda: reads.update([source.name]) or source.chunks())
@@ -54,7 +54,7 @@ def test_nine_tiles_give_context_in_one_read_each(tmp_path):
     for number, rows in enumerate(tiles):
         fields = {name: values[rows] for name, values in cloud.fields.items()}
         sources.append(counted(array_source(PointCloud(cloud.xyz[rows], fields), str(number))))
-    middle = scenes_with_context(sources, settings, tmp_path)[4]
+    middle = scenes_with_context(sources, experiment, tmp_path)[4]
     assert set(reads.values()) == {3} and not list(tmp_path.glob("margin*"))  # outline, margins, scene
     assert middle.points == tiles[4].sum() and len(middle) > 2 * middle.own_cells
     ours, expected = middle.cells[middle.raw(slice(None))["cell"]], whole.cells[whole.raw(slice(None))["cell"]]
@@ -70,8 +70,8 @@ def test_a_margin_takes_the_scale_of_the_cloud_that_sees_it(tmp_path, scale, sha
         fields = dict.fromkeys([*COLOUR, "intensity"], np.full(len(cloud), 100 * scale))
         return array_source(PointCloud(cloud.xyz + np.array([x, 0, 0]), dict(cloud.fields) | fields))
 
-    settings = village_settings(data__features="rgb,intensity")
-    scene, _ = scenes_with_context([tile(0, 1), tile(10, scale)], settings, tmp_path)
+    experiment = village_experiment(data__features="rgb,intensity")
+    scene, _ = scenes_with_context([tile(0, 1), tile(10, scale)], experiment, tmp_path)
     assert (len(scene) > scene.own_cells) == shared
     np.testing.assert_allclose(scene.cells["fields"], 100, rtol=1e-5)
 

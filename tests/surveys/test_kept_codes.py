@@ -48,7 +48,7 @@ def test_withheld_and_noise_points_change_nothing_and_keep_their_codes(run, tmp_
 
 def test_a_model_with_a_noise_class_labels_those_points(run, tmp_path):
     noisy(tile := tmp_path / "noisy/a.laz")
-    run = replace(run, settings=run.settings.updated({"data.classes": ("ground=2", "noise=7", "vegetation=5,3")}))
+    run = replace(run, experiment=run.experiment.updated({"data.classes": ("ground=2", "noise=7", "vegetation=5,3")}))
     fields, found = read_cloud(tile).fields, pb_jax.predict(run, tile)
     assert ((found.confidence == 0) == ((fields["label"] == 18) | (fields["withheld"] == 1))).all()
     assert sum(pb_jax.evaluate(run, tile)["confusion"][1]) == 25

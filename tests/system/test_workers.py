@@ -17,8 +17,8 @@ from tests.helpers import ROOT, calibrated_village
 
 
 def test_processes_feed_the_same_batches_in_order_and_then_end(tmp_path, monkeypatch):
-    scene, settings = calibrated_village(tmp_path)
-    batch_at = functools.partial(training_batch, Centres([scene], 6.0, 0.5), settings)
+    scene, experiment = calibrated_village(tmp_path)
+    batch_at = functools.partial(training_batch, Centres([scene], experiment.settings.crop), experiment.pipeline)
     monkeypatch.setattr(devices, "data_workers", lambda: 2)
     before, batches = set(psutil.Process().children()), batches_from(3, batch_at, stored=False)
     for step in range(3, 9):

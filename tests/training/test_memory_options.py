@@ -7,24 +7,23 @@ from jax.flatten_util import ravel_pytree
 
 from pb_jax.errors import InputError
 from pb_jax.gradcheck.suite import small_batch
-from pb_jax.models.build import initial_variables
 from pb_jax.system.devices import memory_advice
 from pb_jax.training.step import accumulated
-from tests.helpers import error, village_settings
+from tests.helpers import error, village_experiment
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
-step = jax.jit(accumulated, static_argnames="settings")
+step = jax.jit(accumulated, static_argnames="experiment")
 
 
 @pytest.fixture(scope="module", params=["kpconv", "pointnet2"])
 def model(request):
-    settings = village_settings(model__backbone=request.param, model__width=16)
-    variables = initial_variables(settings)
+    experiment = village_experiment(model__backbone=request.param, model__width=16)
+    variables = experiment.initial_variables()
 
     def arguments(batch=None, **changes):
-        changed = settings.updated({name.replace("__", "."): value for name, value in changes.items()})
-        return variables, batch or small_batch(settings), jax.random.key(0), changed
+        changed = experiment.updated({name.replace("__", "."): value for name, value in changes.items()})
+        return variables, batch or small_batch(experiment), jax.random.key(0), changed
 
     return arguments
 

@@ -3,13 +3,13 @@ import numpy as np
 import pytest
 
 from pb_jax import load_config
-from pb_jax.config import TrainSettings
 from pb_jax.config.files import from_config
+from pb_jax.config.settings import TrainSettings
 from pb_jax.data.centres import Centres
 from pb_jax.data.sampling import training_batch
 from pb_jax.data.stored_batches import StoredBatches, write_batches
 from pb_jax.training import clock
-from pb_jax.training.augment import drop_features, turn_crops
+from pb_jax.training.device_augment import drop_features, turn_crops
 from pb_jax.training.optimizer import build_optimizer, learning_rate, momentum, norm_rate
 from pb_jax.training.step import Moment, initial_state, train_step
 from tests.helpers import ROOT, calibrated_village
@@ -17,25 +17,25 @@ from tests.helpers import ROOT, calibrated_village
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
-def first_batch(scene, settings):
-    return training_batch(Centres([scene], settings.crop.radius, settings.crop.balance), settings, 0)
+def first_batch(scene, experiment):
+    return training_batch(Centres([scene], experiment.settings.crop), experiment.pipeline, 0)
 
 
 def test_a_step_from_stored_tensors_equals_the_live_step(tmp_path):
-    scene, settings = calibrated_village(tmp_path)
-    write_batches(tmp_path / "batches", [scene], settings, 1)
+    scene, experiment = calibrated_village(tmp_path)
+    write_batches(tmp_path / "batches", [scene], experiment.pipeline, 1)
     stored, live = (
-        train_step(initial_state(settings), batch, Moment.at(settings, 0, 0.1), settings)
-        for batch in (StoredBatches(tmp_path / "batches").batch([0]), first_batch(scene, settings))
+        train_step(initial_state(experiment), batch, Moment.at(experiment.settings, 0, 0.1), experiment)
+        for batch in (StoredBatches(tmp_path / "batches").batch([0]), first_batch(scene, experiment))
     )
     jax.tree.map(np.testing.assert_array_equal, stored, live)
-    assert np.isfinite(live[1].total)
+    assert np.isfinite(live[1]["total"])
 
 
 def test_turning_on_the_device_moves_points_directions_and_normals_together(tmp_path):
-    scene, settings = calibrated_village(tmp_path, batch__crops=6)
-    batch, determinants = first_batch(scene, settings), set()
-    turned = jax.device_get(turn_crops(batch, jax.random.key(0), settings))
+    scene, experiment = calibrated_village(tmp_path, batch__crops=6)
+    batch, determinants = first_batch(scene, experiment), set()
+    turned = jax.device_get(turn_crops(batch, jax.random.key(0), experiment.pipeline))
     finest = batch.levels[0]
     np.testing.assert_array_equal(turned.features[..., :3], batch.features[..., :3])
     for crop in range(finest.crop.max()):
@@ -53,10 +53,13 @@ def test_turning_on_the_device_moves_points_directions_and_normals_together(tmp_
 
 
 def test_features_are_dropped_by_whole_crops(tmp_path):
-    scene, settings = calibrated_village(tmp_path, batch__crops=8, augment__drop_probability=0.5)
-    batch = first_batch(scene, settings)
+    scene, experiment = calibrated_village(tmp_path, batch__crops=8, augment__drop_probability=0.5)
+    batch = first_batch(scene, experiment)
     batch = batch._replace(features=np.ones_like(batch.features))
-    features, (finest, _) = np.array(drop_features(batch, jax.random.key(0), settings).features), batch.levels
+    features, (finest, _) = (
+        np.array(drop_features(batch, jax.random.key(0), experiment.pipeline).features),
+        batch.levels,
+    )
     assert np.delete(features, 2, axis=-1).all()
     shares = {features[finest.mask & (finest.crop == crop)][:, 2].mean() for crop in range(finest.crop.max())}
     assert shares == {0, 1}
@@ -64,7 +67,7 @@ def test_features_are_dropped_by_whole_crops(tmp_path):
 
 def test_the_published_schedules_and_sgd():
     kpconv, pointnet = (
-        from_config(load_config(ROOT / f"configs/s3dis_{n}.py")).optimizer for n in ("kpconv", "pointnet2")
+        from_config(load_config(ROOT / f"configs/s3dis_{n}.py")).provisional.optimizer for n in ("kpconv", "pointnet2")
     )
     assert learning_rate(kpconv, 150 / 500) == pytest.approx(1e-3)
     assert [learning_rate(pointnet, epoch / 32) for epoch in (9.9, 10, 31)] == pytest.approx([1e-3, 7e-4, 3.43e-4])
@@ -77,7 +80,7 @@ def test_the_published_schedules_and_sgd():
 
 def test_the_schedules_of_the_retro_fpn_experiments():
     def rates(name, *moments, of=learning_rate):
-        settings = from_config(load_config(ROOT / f"configs/{name}_retro.py")).optimizer
+        settings = from_config(load_config(ROOT / f"configs/{name}_retro.py")).provisional.optimizer
         return pytest.approx([of(settings, moment) for moment in moments], rel=1e-3)
 
     assert rates("s3dis_point_transformer", 0.59, 0.6, 0.8) == [0.1, 0.01, 0.001]

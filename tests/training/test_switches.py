@@ -6,7 +6,7 @@ import pytest
 
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.training.step import Moment, initial_state, train_step
-from tests.helpers import BACKBONES, village_settings
+from tests.helpers import BACKBONES, village_experiment
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("quick_compile")
 @pytest.mark.parametrize("streams", ["", "boundary,direction"], ids=["", "streams"])
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_the_loss_falls(backbone, streams, retro):
-    settings = village_settings(
+    experiment = village_experiment(
         model__backbone=backbone,
         model__streams=streams,
         model__retro=retro,
@@ -24,20 +24,24 @@ def test_the_loss_falls(backbone, streams, retro):
         optimizer__name="sgd",
         augment__drop="",
     )
-    state, batch, history = initial_state(settings), small_batch(settings), []
+    state, batch, history = initial_state(experiment), small_batch(experiment), []
     for number in range(6):
-        state, losses = train_step(state, batch, Moment.at(settings, number, 0.1), settings)
+        state, losses = train_step(state, batch, Moment.at(experiment.settings, number, 0.1), experiment)
         history.append(losses)
-    assert history[-1].total < history[0].total
+    assert history[-1]["total"] < history[0]["total"]
     on = [bool(streams), bool(streams), retro, backbone == "kpconv_deform"]
-    np.testing.assert_array_equal(np.array(history[-1][2:]) > 0, on)
+    np.testing.assert_array_equal(
+        [history[-1][name] > 0 for name in ("boundary", "direction", "coarse", "deformation")], on
+    )
 
 
 @pytest.mark.slow
 def test_offsets_learn_at_a_tenth_of_the_rate():
-    settings = village_settings(model__backbone="kpconv_deform", model__streams="", optimizer__weight_decay=0)
-    before = initial_state(settings)
-    after, _ = train_step(initial_state(settings), small_batch(settings), Moment.at(settings, 0, 0.1), settings)
+    experiment = village_experiment(model__backbone="kpconv_deform", model__streams="", optimizer__weight_decay=0)
+    before = initial_state(experiment)
+    after, _ = train_step(
+        initial_state(experiment), small_batch(experiment), Moment.at(experiment.settings, 0, 0.1), experiment
+    )
     old, new = (state.variables["params"]["encoder"]["block1_0"]["conv"] for state in (before, after))
     moves = jax.tree.map(lambda a, b: float(np.abs(a - b).max()), old, new)  # Adam's first step is the rate itself
     assert [moves["kernel"], moves["deformation"]["kernel"]] == pytest.approx([0.01, 0.001], rel=1e-2)

@@ -5,19 +5,19 @@ import jax
 from jax import Array
 
 from pb_jax import ops
-from pb_jax.models.grouping import PositionEncoding, Vicinity
+from pb_jax.models.grouping import Neighbors, PositionEncoding
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary
 
 GROUP_CHANNELS = 8
 
 
 class VectorAttention(nn.Module):
-    """Version 1 shares each weight among interleaved channels; version 2 among contiguous ones."""
+    """Attention with a weight for each group of channels: interleaved ones in version 1, contiguous in version 2."""
 
     version: int
 
     @nn.compact
-    def __call__(self, x: Array, around: Vicinity, train: bool) -> Array:
+    def __call__(self, x: Array, around: Neighbors, train: bool) -> Array:
         width, first = x.shape[-1], self.version == 1
         to_groups = Linear(width // GROUP_CHANNELS, use_bias=True, name="relation")
         value = Linear(width, use_bias=True, name="value")(x)
@@ -36,12 +36,14 @@ class VectorAttention(nn.Module):
 
 
 class AttentionBlock(nn.Module):
+    """Vector attention between two dense layers, with a shortcut."""
+
     version: int
     drop: float = 0.0  # the chance that a point skips the branch in training
     last_relu: bool = True
 
     @nn.compact
-    def __call__(self, x: Array, around: Vicinity, train: bool) -> Array:
+    def __call__(self, x: Array, around: Neighbors, train: bool) -> Array:
         y = nn.relu(Unary(x.shape[-1], name="enter")(x, around.mask, train))
         y = VectorAttention(self.version, name="attention")(y, around, train)
         y = nn.relu(MaskedBatchNorm(name="norm")(y, around.mask, train))

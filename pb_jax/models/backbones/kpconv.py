@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,11 +11,22 @@ import numpy as np
 from jax import Array
 
 from pb_jax import ops
+from pb_jax.config.settings import PerLevel
 from pb_jax.data.batch import Level
-from pb_jax.data.recipes import CONVOLUTION_RADIUS, DEFORMABLE_LEVELS
-from pb_jax.models.backbone import Backbone, Decoder, Interpolation
-from pb_jax.models.grouping import Vicinity
-from pb_jax.models.layers import MaskedBatchNorm, Unary, at_precision, leaky_relu, recomputed, uniform
+from pb_jax.data.recipes import CONVOLUTION_RADIUS, DEFORMABLE_LEVELS, RadiusRecipe, Recipe
+from pb_jax.models.backbone import Backbone, Decoder, Interpolation, Width, blocks_on
+from pb_jax.models.grouping import Neighbors
+from pb_jax.models.layers import (
+    OFFSETS,
+    PENALTIES,
+    MaskedBatchNorm,
+    Precision,
+    Unary,
+    at_precision,
+    leaky_relu,
+    recomputed,
+    uniform,
+)
 
 # In cells of the level's grid.
 _KERNEL_RADIUS = 0.66 * CONVOLUTION_RADIUS
@@ -24,14 +35,11 @@ _UPSAMPLING_CUTOFF = 1.25
 
 _UPSAMPLING_NEIGHBORS = 4  # a fifth coarse point almost never lies within the cut-off
 
-PENALTIES = "penalties"  # the collection to which deformable layers add their regulariser
-OFFSETS = "deformation"  # the name of the modules that learn at `optimizer.offset_rate`
-
 
 class Neighborhood(NamedTuple):
     """What all convolutions between the same two levels share."""
 
-    near: Vicinity
+    near: Neighbors
     kernel: Array  # [P, 3] metres
     extent: float  # metres
     influences: Array  # [B, N, P, K] of the rigid kernel
@@ -53,6 +61,8 @@ class Deformation(nn.Module):
 
 
 class Convolution(nn.Module):
+    """A kernel-point convolution, batch norm and the activation."""
+
     features: int
     deformable: bool = False
 
@@ -90,6 +100,8 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
+    """Gives features for each level, finest first."""
+
     net: "KPConv"
 
     @nn.compact
@@ -103,7 +115,7 @@ class Encoder(nn.Module):
         kernels = [kernel_of(level) for level in range(len(levels))]
 
         def neighborhood(queries: Level, table: Array, source: int) -> Neighborhood:
-            near, extent = Vicinity.of(queries, levels[source], table), _INFLUENCE_EXTENT * net.grid * 2**source
+            near, extent = Neighbors.of(queries, levels[source], table), _INFLUENCE_EXTENT * net.grid * 2**source
             influences = ops.kernel_influences(near.offsets, near.valid, kernels[source], extent)
             return Neighborhood(near, kernels[source], extent, influences)
 
@@ -123,7 +135,7 @@ class Encoder(nn.Module):
             else:
                 finer = neighborhood(level, level.down, number - 1)
                 x = block(x.shape[-1], number - 1, f"down{number}", True)(x, levels[number - 1].mask, finer, train)
-            for i in range(net.blocks[number - 1] if number else 1):
+            for i in range(blocks_on(net.blocks, levels)[number - 1] if number else 1):
                 x = block(net.width * 2**number, number, f"block{number}_{i}")(x, level.mask, around, train)
             skips.append(x)
         return skips
@@ -131,13 +143,20 @@ class Encoder(nn.Module):
 
 @dataclass(frozen=True)
 class KPConv(Backbone):
+    """Residual blocks of rigid kernel-point convolutions. The published size has a width of 128 and two blocks."""
+
     grid: float  # metres, at level 0
-    width: int = 128
-    blocks: tuple[int, ...] = (2, 2, 2, 2)  # plain blocks on each level above 0
-    deformable: bool = False
-    precision: str = "float32"
-    remat: bool = False
-    point_stem: bool = False
+    width: Width = 32
+    blocks: PerLevel = (1,)  # plain blocks on each level above 0
+    point_stem: bool = True  # the first layer also sees each point's own features, unblended
+    precision: Precision = "float32"
+    remat: bool = False  # recompute blocks in the backward pass instead of storing them
+
+    deformable: ClassVar[bool] = False
+    activation = staticmethod(leaky_relu)
+
+    def recipe(self, grid: float, levels: int, up_width: int) -> Recipe:
+        return RadiusRecipe(grid, levels, up_width, self.deformable)
 
     def encoder(self, name: str) -> nn.Module:
         return Encoder(self, name=name)
@@ -148,3 +167,13 @@ class KPConv(Backbone):
     def interpolation(self, levels: Sequence[Level], number: int) -> Interpolation:
         weigh = partial(ops.standard_weights, cutoff=_UPSAMPLING_CUTOFF * self.grid * 2**number)
         return Interpolation.weighted(levels, number, _UPSAMPLING_NEIGHBORS, weigh)
+
+
+@dataclass(frozen=True)
+class DeformableKPConv(KPConv):
+    """KPConv whose kernel points move on the two coarsest levels."""
+
+    deformable = True
+
+
+BACKBONES = {"kpconv": KPConv, "kpconv_deform": DeformableKPConv}

@@ -4,16 +4,20 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from pydantic import NonNegativeInt
 
 from pb_jax import ops
+from pb_jax.config.settings import PerLevel
 from pb_jax.data.batch import Level
-from pb_jax.models.backbone import Backbone, Interpolation
-from pb_jax.models.layers import Linear, MaskedBatchNorm, at_precision, gaussian, recomputed, uniform
+from pb_jax.data.recipes import Recipe, VoxelRecipe
+from pb_jax.models.backbone import Backbone, Interpolation, Width, blocks_on
+from pb_jax.models.layers import Linear, MaskedBatchNorm, Precision, at_precision, gaussian, recomputed, uniform
 
 _LEAST_WIDTH = 16
 
@@ -55,6 +59,8 @@ class UpConvolution(nn.Module):
 
 
 class Block(nn.Module):
+    """Two sparse convolutions with a shortcut."""
+
     features: int
 
     @nn.compact
@@ -69,6 +75,8 @@ class Block(nn.Module):
 
 
 class Encoder(nn.Module):
+    """Gives features for each level, finest first."""
+
     net: "MinkUNet"
 
     @nn.compact
@@ -78,7 +86,7 @@ class Encoder(nn.Module):
         skips = [x := at_precision(nn.relu(x), net.precision)]
         for number, level in enumerate(levels[1:], 1):
             x = nn.relu(Convolution(x.shape[-1], strided=True, name=f"down{number}")(x, level.down, level.mask, train))
-            for block in range(net.blocks[number - 1]):
+            for block in range(blocks_on(net.blocks, levels)[number - 1]):
                 width = net.scaled(16 * 2**number)
                 x = recomputed(Block, net.remat, 3)(width, name=f"block{number}_{block}")(x, level, train)
             skips.append(x)
@@ -86,6 +94,8 @@ class Encoder(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Upsamples, joins the skip and refines, from the coarsest level to the finest."""
+
     net: "MinkUNet"
 
     @nn.compact
@@ -104,6 +114,8 @@ class Decoder(nn.Module):
 
 
 class Head(nn.Module):
+    """One dense layer."""
+
     outputs: int
 
     @nn.compact
@@ -113,16 +125,25 @@ class Head(nn.Module):
 
 @dataclass(frozen=True)
 class MinkUNet(Backbone):
-    """The defaults are 18A. 34C has the blocks (2, 3, 4, 6) and the decoder widths (96, 96, 128, 256)."""
+    """A residual U-Net on voxels.
 
-    blocks: tuple[int, ...] = (2, 2, 2, 2)  # on each level above 0
-    width: int = 128
-    decoder_blocks: int = 2
-    decoder_widths: tuple[int, ...] = (96, 96, 128, 128)  # finest first, at width 128
-    precision: str = "float32"
-    remat: bool = False
+    18A has a width of 128, and two blocks on each level of the encoder and the decoder. 34C has the blocks (2, 3, 4, 6)
+    and the decoder widths (96, 96, 128, 256).
+    """
+
+    width: Width = 32
+    blocks: PerLevel = (1,)  # on each level above 0
+    decoder_blocks: NonNegativeInt = 1
+    decoder_widths: PerLevel = (96, 96, 128, 128)  # finest first, at width 128
+    stem: Literal[3, 5] = 3  # the side of the first kernel
+    precision: Precision = "float32"
+    remat: bool = False  # recompute blocks in the backward pass instead of storing them
+
+    def recipe(self, grid: float, levels: int, up_width: int) -> Recipe:
+        return VoxelRecipe(grid, levels, up_width, self.stem)
 
     def scaled(self, published: int) -> int:
+        """Scale a layer's published width to this network's."""
         return max(published * self.width // 128, _LEAST_WIDTH)
 
     def encoder(self, name: str) -> nn.Module:
@@ -136,3 +157,6 @@ class MinkUNet(Backbone):
 
     def interpolation(self, levels: Sequence[Level], number: int) -> Interpolation:
         return Interpolation.copying(levels[number].parent)
+
+
+BACKBONES = {"minkunet": MinkUNet}

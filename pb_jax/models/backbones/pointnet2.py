@@ -8,12 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from pb_jax.data.batch import Level
-from pb_jax.models.backbone import Backbone, Decoder, NormHead
+from pb_jax.data.recipes import FarthestRecipe, Recipe
+from pb_jax.models.backbone import Backbone, Decoder, NormHead, Width
 from pb_jax.models.grouping import SetAbstraction
-from pb_jax.models.layers import recomputed
+from pb_jax.models.layers import Precision, recomputed
 
 
 class Encoder(nn.Module):
+    """Gives features for each level, finest first."""
+
     width: int
     precision: str
     remat: bool
@@ -33,10 +36,15 @@ class Encoder(nn.Module):
 
 @dataclass(frozen=True)
 class PointNet2(Backbone):
-    width: int = 128
+    """Set abstraction on farthest points. The published size has a width of 128."""
+
+    width: Width = 32
     levels: int = 5
-    precision: str = "float32"
-    remat: bool = False
+    precision: Precision = "float32"
+    remat: bool = False  # recompute blocks in the backward pass instead of storing them
+
+    def recipe(self, grid: float, levels: int, up_width: int) -> Recipe:
+        return FarthestRecipe(grid, levels, up_width, balls=True)
 
     def encoder(self, name: str) -> nn.Module:
         return Encoder(self.width, self.precision, self.remat, name=name)
@@ -48,3 +56,6 @@ class PointNet2(Backbone):
 
     def head(self, outputs: int, name: str) -> nn.Module:
         return NormHead(outputs, dropout=True, name=name)
+
+
+BACKBONES = {"pointnet2": PointNet2}

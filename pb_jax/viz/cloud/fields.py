@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from pb_jax.config.classes import MAX_CLASSES, ClassTable
 from pb_jax.errors import InputError
 from pb_jax.io import COLOUR, LABEL
-from pb_jax.scenes.classes import MAX_CLASSES, ClassTable
 from pb_jax.system.status import warn
 from pb_jax.viz.cloud import layers
 from pb_jax.viz.cloud.layers import Layer

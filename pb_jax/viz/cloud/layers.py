@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from matplotlib import colormaps
 
-from pb_jax.scenes.classes import ClassTable
+from pb_jax.config.classes import ClassTable
 from pb_jax.scenes.scene import full_colour
 from pb_jax.viz.palette import IGNORED, class_colours
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pb_jax.config.classes import ClassTable
 from pb_jax.evaluation.titles import BOUNDARY_TITLES
-from pb_jax.scenes.classes import ClassTable
 
 OVERALL, CLASSES, BOUNDARIES, ANGLES = "Overall, %", "IoU of each class, %", "Boundaries, %", "Direction error, degrees"
 _OVERALL_TITLES = {"oa": "OA", "miou": "mIoU", "macc": "mAcc"}

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from pb_jax import ops
-from pb_jax.config import Settings, given
 from pb_jax.data.augment import rigid_matrices
 from pb_jax.data.batch import Batch, Level
-from pb_jax.data.features import FEATURES, feature_columns
+from pb_jax.data.features import bare
+from pb_jax.data.pipeline import Pipeline
 
 
 def _per_crop(key: Array, batch: Batch, count: int) -> Array:
@@ -16,9 +16,9 @@ def _per_crop(key: Array, batch: Batch, count: int) -> Array:
     return jax.random.uniform(key, (*batch.levels[-1].mask.shape, count))
 
 
-def drop_features(batch: Batch, key: Array, settings: Settings) -> Batch:
-    """Zeroes each feature in `augment.drop` in a random share of the crops."""
-    columns = feature_columns(given(settings.data.features))
+def drop_features(batch: Batch, key: Array, pipeline: Pipeline) -> Batch:
+    """Zero each feature in `augment.drop` in a random share of the crops."""
+    settings, columns = pipeline.settings, {bare(name): own for name, own in pipeline.features.columns.items()}
     dropped = [columns[name] for name in settings.augment.drop if name in columns]
     if not dropped or not settings.augment.drop_probability:
         return batch
@@ -29,17 +29,18 @@ def drop_features(batch: Batch, key: Array, settings: Settings) -> Batch:
     return batch._replace(features=features)
 
 
-def turn_crops(batch: Batch, key: Array, settings: Settings) -> Batch:
-    """Turns and flips each crop anew, with its directions and vector features. Stored batches need this."""
-    matrices = rigid_matrices(_per_crop(key, batch, 2), settings.augment)
+def turn_crops(batch: Batch, key: Array, pipeline: Pipeline) -> Batch:
+    """Turn and flip each crop anew, with its directions and vector features. Stored batches need this."""
+    matrices = rigid_matrices(_per_crop(key, batch, 2), pipeline.settings.augment)
 
     def turned(vectors: Array, level: Level) -> Array:
         # Elementwise: a matrix product on a GPU would round coordinates to reduced precision.
         return (ops.per_pack(ops.gather, matrices, level.crop) * vectors[:, :, None]).sum(-1)
 
-    finest, features, targets = batch.levels[0], jnp.asarray(batch.features), given(batch.targets)
-    for name, own in feature_columns(given(settings.data.features)).items():
-        if name in FEATURES and FEATURES[name].turns:
+    finest, features, targets = batch.levels[0], jnp.asarray(batch.features), batch.targets
+    assert targets is not None
+    for name, own in pipeline.features.columns.items():
+        if pipeline.features.by_name[name].turns:
             features = features.at[..., own].set(turned(features[..., own], finest))
     return Batch(
         tuple(level._replace(points=turned(level.points, level)) for level in batch.levels),

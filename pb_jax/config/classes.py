@@ -14,12 +14,14 @@ MAX_CLASSES = 256
 
 @dataclass(frozen=True)
 class ClassTable:
+    """A model's classes, in the order of its outputs, and the file codes that belong to each."""
+
     names: tuple[str, ...]
     codes: tuple[tuple[int, ...], ...]  # per class; the first is the one written back
 
     @classmethod
     def parse(cls, entries: Iterable[str]) -> "ClassTable":
-        """From entries such as "vegetation=5,3,4"."""
+        """Build a table from entries such as "vegetation=5,3,4"."""
         names, codes = [], []
         for entry in entries:
             match = re.fullmatch(r"\s*(\S.*?)\s*=\s*(\d{1,9}(?:[\s,;]+\d{1,9})*)[\s,;]*", entry)
@@ -39,28 +41,29 @@ class ClassTable:
         return len(self.names)
 
     @property
+    def entries(self) -> tuple[str, ...]:
+        """The table as the entries that `parse` reads."""
+        return tuple(f"{name}={','.join(map(str, own))}" for name, own in zip(self.names, self.codes, strict=True))
+
+    @property
     def written_codes(self) -> np.ndarray:
         """The code [classes] that stands for each class in an output file."""
         return np.array([own[0] for own in self.codes])
 
     def indices(self, codes: np.ndarray) -> np.ndarray:
-        """Class indices [N] int16 of `codes` [N], −1 for a code of no class."""
+        """Return the class index [N] of each of `codes` [N], or −1 for a code of no class."""
         known, index = np.array(sorted((code, i) for i, own in enumerate(self.codes) for code in own)).T
         at = np.minimum(np.searchsorted(known, codes), len(known) - 1)
         return np.where(known[at] == codes, index[at], -1).astype(np.int16)
 
     def split(self, code_counts: Mapping[int, int]) -> tuple[dict[str, int], dict[int, int]]:
-        """Points per class, and points per ignored code."""
+        """Sum counts of points by code into counts by class name, and those of the codes of no class."""
         used = {code for own in self.codes for code in own}
         per_class = [sum(code_counts.get(code, 0) for code in own) for own in self.codes]
         ignored = {code: count for code, count in sorted(code_counts.items()) if code not in used}
         return dict(zip(self.names, per_class, strict=True)), ignored
 
 
-def class_entries(table: Mapping[str, Iterable[int] | int]) -> tuple[str, ...]:
-    """The form that `ClassTable.parse` reads, from {name: codes}."""
-    return tuple(f"{name}={','.join(map(str, np.atleast_1d(np.array(own))))}" for name, own in table.items())
-
-
 def count_codes(codes: np.ndarray) -> Counter[int]:
+    """Count the points of each code."""
     return Counter(dict(zip(*(part.tolist() for part in np.unique(codes, return_counts=True)), strict=True)))

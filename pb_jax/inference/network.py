@@ -4,21 +4,19 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from pb_jax import ops
-from pb_jax.config import Settings, given
 from pb_jax.data.batch import Batch, pack
-from pb_jax.inference.ballot import Ballot
-from pb_jax.inference.ballot import CellPrediction as CellPrediction
 from pb_jax.inference.covering import Covering, Piece
-from pb_jax.models.build import Variables, build_model
-from pb_jax.models.streams import Outputs, PushTheBoundary, boundary_probability
+from pb_jax.inference.votes import CellPrediction as CellPrediction
+from pb_jax.inference.votes import VoteSums
+from pb_jax.models.experiment import Experiment, Variables
+from pb_jax.models.streams import Outputs, boundary_probability
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import devices
 from pb_jax.system.allocator import release_abandoned_memory
@@ -29,21 +27,28 @@ _OPEN_PACKS = 4
 _PACKERS = 4  # threads; each holds two batches on the device
 
 
-@functools.partial(jax.jit, static_argnames=("model", "levels"), compiler_options=devices.COMPILER_OPTIONS)
-def predict_step(variables: Variables, batch: Batch, model: PushTheBoundary, levels: bool = False) -> Array:
-    """[B, N, columns] for level 0: class probabilities, then boundary probability and direction, or zeros for those.
+Answer = dict[str, Any]  # arrays [..., C] under the names that `CellPrediction` gives them
 
-    With `levels`, the class probabilities of each coarser level that Retro-FPN refines follow the first.
+
+@functools.partial(jax.jit, static_argnames=("experiment", "wanted"), compiler_options=devices.COMPILER_OPTIONS)
+def predict_step(variables: Variables, batch: Batch, experiment: Experiment, wanted: tuple[str, ...] = ()) -> Answer:
+    """Run the network, and return arrays [B, N, C] for level 0: class probabilities and the streams' outputs.
+
+    `wanted` may add "features", and "coarse" for the class probabilities of Retro-FPN's coarser levels, side by side.
     """
-    semantic, boundary, direction, coarse = cast(Outputs, model.apply(variables, batch))
-    chances, nearest = [jax.nn.softmax(semantic)], None
-    for finer, logits in zip(batch.levels, coarse if levels else (), strict=False):
+    outputs = cast(Outputs, experiment.model.apply(variables, batch))
+    answer, coarse, nearest = {"probabilities": jax.nn.softmax(outputs.semantic)}, [], None
+    for finer, logits in zip(batch.levels, outputs.coarse if "coarse" in wanted else (), strict=False):
         step = finer.sources[..., 0]
         nearest = step if nearest is None else ops.per_pack(ops.gather, step, nearest)
-        chances.append(ops.per_pack(ops.gather, jax.nn.softmax(logits), nearest))
-    zeros = jnp.zeros((*semantic.shape[:2], 3), semantic.dtype)
-    boundary = zeros[..., :1] if boundary is None else boundary_probability(boundary)[..., None]
-    return jnp.concatenate([*chances, boundary, zeros if direction is None else ops.unit(direction)], -1)
+        coarse.append(ops.per_pack(ops.gather, jax.nn.softmax(logits), nearest))
+    if coarse:
+        answer["coarse"] = jnp.concatenate(coarse, -1)
+    if outputs.boundary is not None:
+        answer["boundary"] = boundary_probability(outputs.boundary)[..., None]
+    if outputs.direction is not None:
+        answer["direction"] = ops.unit(outputs.direction)
+    return answer | ({"features": outputs.features} if "features" in wanted else {})
 
 
 def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Piece]]:
@@ -66,25 +71,27 @@ def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Pie
 
 
 def _answers(
-    pieces: Iterable[Piece], variables: Variables, settings: Settings, levels: bool
-) -> Iterator[tuple[Piece, np.ndarray]]:
+    pieces: Iterable[Piece], variables: Variables, experiment: Experiment, wanted: tuple[str, ...]
+) -> Iterator[tuple[Piece, Answer]]:
     """Each piece with `predict_step`'s row for each of its inputs. Threads pack ahead while the device works."""
     width = jax.local_device_count()
-    model, capacities = build_model(settings), given(settings.batch.capacities)
+    capacities = experiment.settings.batch.capacities
     packs = _packs(pieces, np.array(capacities))
 
     def packed(group: list[list[Piece]]) -> tuple[list[list[Piece]], Batch]:
         group = group + [[]] * (width - len(group))
         return group, devices.split(pack([[piece.inputs for piece in one] for one in group], capacities), local=True)
 
-    def fetched(group: list[list[Piece]], result: Array) -> Iterator[tuple[Piece, np.ndarray]]:
-        for one, rows in zip(group, np.asarray(result), strict=True):
-            ends = np.cumsum([len(piece.inputs.features) for piece in one], dtype=int)
-            yield from zip(one, np.split(rows, ends), strict=False)
+    def fetched(group: list[list[Piece]], result: Answer) -> Iterator[tuple[Piece, Answer]]:
+        result = jax.device_get(result)
+        for number, pieces in enumerate(group):
+            edges = np.cumsum([0, *(len(piece.inputs.features) for piece in pieces)])
+            for piece, start, stop in zip(pieces, edges, edges[1:], strict=False):
+                yield piece, {name: values[number, start:stop] for name, values in result.items()}
 
-    groups, running = iter(lambda: list(itertools.islice(packs, width)), []), deque[tuple[list[list[Piece]], Array]]()
+    groups, running = iter(lambda: list(itertools.islice(packs, width)), []), deque[tuple[list[list[Piece]], Answer]]()
     for group, batch in ordered_map(packed, groups, min(cores(), _PACKERS)):
-        running.append((group, predict_step(variables, batch, model, levels)))
+        running.append((group, predict_step(variables, batch, experiment, wanted)))
         release_abandoned_memory()
         if len(running) > 1:
             yield from fetched(*running.popleft())
@@ -95,16 +102,19 @@ def _answers(
 def predict_scene(
     scene: Scene,
     variables: Variables,
-    settings: Settings,
+    experiment: Experiment,
     votes: int = 1,
     share: float = 1.0,
     on_progress: Callable[[float], object] = lambda done: None,
-    levels: bool = False,
+    wanted: tuple[str, ...] = (),
 ) -> CellPrediction:
-    """Labels every cell from `votes` coverings, or for validation those that a fixed `share` of crops sees."""
+    """Label every cell from `votes` coverings, or for validation those that a fixed `share` of the crops sees.
+
+    `wanted` names the optional parts of the result: "coarse", "probabilities" and "features".
+    """
     plans = []
     for vote in range(votes):
-        covering = Covering.plan(scene, settings, vote)
+        covering = Covering.plan(scene, experiment.pipeline, vote)
         found = covering.cores()
         chosen = np.linspace(0, len(found), int(np.ceil(share * len(found))), False, dtype=int)
         plans.append((covering, found[chosen]))
@@ -116,7 +126,7 @@ def predict_scene(
             yield from built
             on_progress(done / total)
 
-    ballot = Ballot(scene, settings, settings.retro_height if levels else 1)
-    for piece, answer in _answers(pieces(), variables, settings, levels):
-        ballot.add(piece, answer)
-    return ballot.result(complete=share == 1)
+    sums = VoteSums(scene, experiment.settings.predict.average == "logits")
+    for piece, answer in _answers(pieces(), variables, experiment, tuple(sorted({*wanted} - {"probabilities"}))):
+        sums.add(piece, answer)
+    return sums.result(wanted, complete=share == 1)
