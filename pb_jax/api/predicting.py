@@ -45,7 +45,7 @@ class Prediction(_Outputs):
 
     Attributes:
         labels: Class codes [N].
-        confidence: The probability [N] of the class that the model chose.
+        confidence: The probability [N] of that class.
         boundary: The probability [N] of lying on a boundary.
         direction: Unit vectors [N, 3] from the nearest boundary into the object, in the input's axes.
         probabilities: If asked for, the probability [N, classes] of each class, in the order of `run.classes.names`.
@@ -82,7 +82,6 @@ def predict(
     probabilities: bool = False,
     features: bool = False,
     backbone: BackboneLike = None,
-    keep_codes: KeepCodes = (),
     columns: Columns = None,
     up: str | None = None,
     units: str | None = None,
@@ -95,8 +94,6 @@ def predict(
         votes: The number of passes over the cloud. Those after the first are augmented.
         probabilities, features: Also return these arrays; see `Prediction`.
         backbone: As for `load`.
-        keep_codes: Codes that points keep, as in [9, 17] or "64-70". In LAS, so do the codes of classes that the model
-            lacks, unless this is "none".
         columns: What each column of a text or NumPy file holds, as in "x,y,z,label".
         up: The axis that points up, if not "z".
         units: The unit of the coordinates, as in "ft", or "m,ft" for a vertical unit of its own.
@@ -108,7 +105,7 @@ def predict(
         >>> labels, confidence, boundary, direction = pb_jax.predict("runs/mine", "tile.laz")
     """
     reading = ReadOptions(columns, up, units)
-    request = Request(votes, True, False, KeepRule.parse(keep_codes), reading, probabilities, features)
+    request = Request(votes, extras=True, axes=reading, probabilities=probabilities, features=features)
     with labelled(load(run, backbone=backbone), inputs.one_cloud(cloud, reading), request) as (fields_of, kept):
         fields = fields_of(slice(0, kept.points))
 
@@ -127,7 +124,6 @@ def predict_levels(
     *,
     votes: int = 1,
     backbone: BackboneLike = None,
-    keep_codes: KeepCodes = (),
     columns: Columns = None,
     up: str | None = None,
     units: str | None = None,
@@ -136,7 +132,7 @@ def predict_levels(
 
     Args:
         run: A model trained with `model.retro=True`, or its folder.
-        cloud, votes, backbone, keep_codes, columns, up, units: As for `predict`.
+        cloud, votes, backbone, columns, up, units: As for `predict`.
 
     Returns:
         Class codes [levels, N], finest first. Row 0 is what `predict` returns.
@@ -144,11 +140,8 @@ def predict_levels(
     Example:
         >>> final, *coarser = pb_jax.predict_levels("runs/retro", "tile.laz")
     """
-    request = Request(votes, levels=True, keep=KeepRule.parse(keep_codes))
-    with labelled(load(run, backbone=backbone), inputs.one_cloud(cloud, ReadOptions(columns, up, units)), request) as (
-        fields_of,
-        kept,
-    ):
+    source = inputs.one_cloud(cloud, ReadOptions(columns, up, units))
+    with labelled(load(run, backbone=backbone), source, Request(votes, levels=True)) as (fields_of, kept):
         return np.stack(list(fields_of(slice(0, kept.points)).values()))
 
 
@@ -176,11 +169,13 @@ def predict_files(
         run: A trained model, its folder, or an exported file.
         data: Cloud files, or folders of them.
         out: The file to write, or a folder in which each copy gets its input's name.
-        votes, backbone, keep_codes, columns, up, units: As for `predict`.
+        votes, backbone, columns, up, units: As for `predict`.
         extras: Add the confidence, boundary probability and direction as fields.
         levels: Add the class on each of Retro-FPN's coarser levels.
         probabilities: Add a field `probability_<code>` for each class.
         field: Write the class to a new field of this name, and leave the class field as it is.
+        keep_codes: Codes that points keep, as in [9, 17] or "64-70". LAS's class field also keeps the codes of classes
+            that the model lacks, unless this is "none".
         context: Let files that adjoin see each other's margins.
         overwrite: Also replace files that were changed or write-protected, or that pb-jax did not write.
 
@@ -194,7 +189,9 @@ def predict_files(
         >>> pb_jax.predict_files("runs/mine", "survey", "labelled", extras=True)
     """
     run, reading = load(run, backbone=backbone), ReadOptions(columns, up, units)
-    request = Request(votes, extras, levels, KeepRule.parse(keep_codes), reading, probabilities)
+    request = Request(
+        votes, extras, levels, KeepRule.parse(keep_codes, replacing=field is None), reading, probabilities
+    )
     _check_request(run, votes, levels)
     named = list(data) if isinstance(data, Iterable) and not isinstance(data, str) else [data]
     if not all(isinstance(path, str | os.PathLike) for path in named):

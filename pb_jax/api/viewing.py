@@ -114,9 +114,8 @@ def _field_of(source: Source, name: str) -> str:
 def _labelled_by(run: "Run", source: Source, sample: Sample) -> Sample:
     """Return the sample with the run's outputs in place of any earlier ones. The run sees all of the cloud."""
     from pb_jax.api.predicting import Request, labelled
-    from pb_jax.surveys.kept_codes import KeepRule
 
-    request, parts = Request(extras=True, levels=run.settings.model.retro, keep=KeepRule(other_classes=False)), []
+    request, parts = Request(extras=True, levels=run.settings.model.retro), []
     with labelled(run, source, request) as (fields_of, _):
         for span in spans(sample.total):
             rows = sample.rows[(sample.rows >= span.start) & (sample.rows < span.stop)] - span.start

@@ -27,11 +27,14 @@ class KeepRule:
     """The codes that points keep. Withheld and noise points keep theirs under any rule."""
 
     ranges: tuple[tuple[int, int], ...] = ()  # the first and last code of each
-    other_classes: bool = True  # also those LAS codes that are in none of the model's classes
+    other_classes: bool = False  # also those LAS codes that are in none of the model's classes
 
     @classmethod
-    def parse(cls, codes: KeepCodes) -> "KeepRule":
-        """Return the rule for the codes and ranges given, which add to the default unless "none" is among them."""
+    def parse(cls, codes: KeepCodes, *, replacing: bool = True) -> "KeepRule":
+        """Return the rule for the codes and ranges given.
+
+        When `replacing` the class field, other classes would be lost, so they are kept too unless "none" is given.
+        """
         parts = codes if isinstance(codes, Iterable) and not isinstance(codes, str) else [codes]
         text = "" if codes is None else ",".join(map(str, parts))
         words, ranges = set(filter(None, map(str.strip, text.lower().split(",")))), set()
@@ -40,7 +43,7 @@ class KeepRule:
             if not match or int(match[1]) > int(match[2] or match[1]):
                 raise InputError(f"--keep-codes takes whole numbers and ranges, as in 9,64-70, or none; not {word!r}")
             ranges.add((int(match[1]), int(match[2] or match[1])))
-        return cls(tuple(sorted(ranges)), "none" not in words)
+        return cls(tuple(sorted(ranges)), replacing and "none" not in words)
 
 
 class KeptCodes:

@@ -31,8 +31,8 @@ def test_withheld_and_noise_points_change_nothing_and_keep_their_codes(run, tmp_
     noisy(tmp_path / "noisy/b.laz", 10)
     codes, clean = read_cloud(tile).fields["label"], tmp_path / "clean/a.laz"
     for cloud in (tile, read_cloud(tile)):
-        found = pb_jax.predict(run, cloud, keep_codes="none")
-        for ours, expected in zip(found, pb_jax.predict(run, clean, keep_codes="none"), strict=True):
+        found = pb_jax.predict(run, cloud)
+        for ours, expected in zip(found, pb_jax.predict(run, clean), strict=True):
             np.testing.assert_allclose(ours[~bad], expected, atol=1e-5)
         assert (found.labels[bad] == codes[bad]).all() and not found.confidence[bad].any()
     assert "100 points are withheld or noise" in capsys.readouterr().err
@@ -82,12 +82,13 @@ def test_which_codes_are_kept(run, tmp_path, command, name, keep, kept):
     assert status == 0 and ((labels == codes) == np.isin(codes, kept)).all()
     assert (f"{np.isin(codes, kept).sum()} points keep their codes" in messages) == bool(kept)
     assert "code 17 (200)" in messages  # as kept or as lost
-    np.testing.assert_array_equal(pb_jax.predict(run, path, keep_codes=keep).labels, labels)
+    predicted, replaced = pb_jax.predict(run, path).labels, ~np.isin(codes, kept)
+    assert set(predicted) <= {2, 5, 6} and (predicted == labels)[replaced].all()
 
 
 def test_codes_may_be_given_as_text_or_as_numbers():
-    assert KeepRule.parse("9, 3") == KeepRule.parse(np.array([3, 9])) == KeepRule(((3, 3), (9, 9)))
-    assert KeepRule.parse(()) == KeepRule() and KeepRule.parse(9) == KeepRule(((9, 9),))
+    assert KeepRule.parse("9, 3") == KeepRule.parse(np.array([3, 9])) == KeepRule(((3, 3), (9, 9)), True)
+    assert KeepRule.parse(()) == KeepRule((), True) and KeepRule.parse(9) == KeepRule(((9, 9),), True)
     for text in ("9-3", "3-", "1.5", "all"):
         with pytest.raises(InputError, match="whole numbers and ranges"):
             KeepRule.parse(text)
