@@ -17,7 +17,9 @@ def test_every_command_can_be_quiet_and_those_that_read_clouds_take_axes_and_uni
     for name, subcommand in typer.main.get_command(app).commands.items():
         options = {parameter.name for parameter in subcommand.params}
         assert "quiet" in options
-        assert ({"columns", "up", "units"} <= options) == (name not in ("demo", "pool", "submit", "gradcheck"))
+        assert ({"columns", "up", "units"} <= options) == (
+            name not in ("demo", "pool", "submit", "export", "gradcheck")
+        )
 
 
 def test_quiet_hides_status_lines_for_one_call(command, tmp_path):
