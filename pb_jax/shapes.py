@@ -16,6 +16,7 @@ that tests/conftest.py lists. Elsewhere an annotation is only documentation, and
 leading space, as in " points", so that linters do not look for a variable of that name.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from jaxtyping import Bool, Float, Integer, Real
@@ -35,3 +36,10 @@ Table: TypeAlias = Integer[Array, "points neighbors"]  # the rows of each point'
 Offsets: TypeAlias = Real[Array, "points neighbors 3"]  # from each point to its neighbours
 Valid: TypeAlias = Bool[Array, "points neighbors"]  # which neighbours exist
 Weights: TypeAlias = Float[Array, "points neighbors"]
+
+# With the leading axis of a batch, as the Flax modules take and give them.
+PackMask: TypeAlias = Bool[Array, "packs points"]
+PackFeatures: TypeAlias = Float[Array, "packs points channels"]
+PackOutputs: TypeAlias = Float[Array, "packs points outputs"]
+PackSources: TypeAlias = Float[Array, "packs sources channels"]
+LevelFeatures: TypeAlias = Sequence[Float[Array, "packs _ _"]]  # for each level, finest first

@@ -8,7 +8,7 @@ import pytest
 os.environ.setdefault("JAX_NUMPY_RANK_PROMOTION", "raise")
 
 # In these modules, every call is checked against its annotations, shapes included.
-SHAPE_CHECKED = ["pb_jax.ops", "pb_jax.evaluation.metrics"]
+SHAPE_CHECKED = ["pb_jax.ops", "pb_jax.evaluation.metrics", "pb_jax.models", "pb_jax.training.losses"]
 jaxtyping.install_import_hook(SHAPE_CHECKED, "beartype.beartype")
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"

@@ -13,7 +13,17 @@ from ml_collections import ConfigDict
 from pb_jax.airborne.codes import without_noise, without_unclassified
 from pb_jax.config.classes import ClassTable
 from pb_jax.errors import InputError
-from pb_jax.io import DEFAULT_OPTIONS, LABEL, PointCloud, ReadOptions, Source, array_source, file_source, find_clouds
+from pb_jax.io import (
+    DEFAULT_OPTIONS,
+    LABEL,
+    PointCloud,
+    ReadOptions,
+    Source,
+    array_source,
+    checked,
+    file_source,
+    find_clouds,
+)
 from pb_jax.scenes.store import Prepared
 from pb_jax.surveys.outputs import without_predictions
 from pb_jax.system import scratch
@@ -93,7 +103,10 @@ def _is_pair(item: Any) -> bool:
 
 def _memory_source(item: Any, number: int, options: ReadOptions) -> Source:
     if isinstance(item, Source):
-        return item
+        if getattr(item.chunks, "func", item.chunks).__module__.startswith("pb_jax."):
+            return item
+        # Without its files it is not cached: their bytes would not show that the user has edited the reader.
+        return replace(item, chunks=lambda: checked(item.name, item.chunks()), files=())
     if _is_pair(item):
         item = PointCloud(item[0], {LABEL: item[1]})
     elif hasattr(item, "__array__"):

@@ -8,6 +8,7 @@ from typing import Any
 
 from pb_jax.api.evaluating import evaluate
 from pb_jax.api.inputs import Columns, Data, PathLike
+from pb_jax.api.loading import manifest_of
 from pb_jax.errors import InputError
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runs.manifest import Manifest
@@ -90,7 +91,7 @@ def _names(folders: Sequence[Path]) -> list[str]:
 
 def _read_run(folder: Path, name: str, uses_logged_scores: bool) -> RunResult:
     run = RunFolder(folder)
-    manifest, log = run.manifest(), list(run.metrics.records())
+    manifest, log = manifest_of(folder), list(run.metrics.records()) if folder.is_dir() else []
     last: dict[str, Any] = next((record for record in reversed(log) if "val_miou" in record), {})
     scores = {key.removeprefix("val_"): value for key, value in last.items() if key.startswith("val_")}
     step = last.get("step")
@@ -100,7 +101,9 @@ def _read_run(folder: Path, name: str, uses_logged_scores: bool) -> RunResult:
         else "has no scores, since it logged no validation"
     )
     experiment = _experiment(manifest, uses_logged_scores)
-    if not _is_finished(manifest, log[-1] if log else {}):
+    if folder.is_file():
+        experiment["file"] = str(folder)  # an exported model does not say what it was trained on
+    elif not _is_finished(manifest, log[-1] if log else {}):
         # A run that stopped early, or still trains, is averaged only with those that have come just as far.
         experiment["stopped at"] = step if uses_logged_scores else run.steps()[-1:]
     classes = manifest.settings.data.classes

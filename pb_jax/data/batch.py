@@ -1,67 +1,76 @@
 """The one input of every model: a frozen pytree of fixed shape.
 
-B packs, N points of a level (its capacity), K neighbours, C channels. Crops lie end to end in a pack, and
-padding fills the rest. Table entries are row numbers within the pack, and the capacity of the level that they
-point into means "no neighbour". A table that a backbone does not use is `None`.
+Crops lie end to end in a pack, and padding fills the rest. Table entries are row numbers within the pack, and the
+capacity of the level that they point into means "no neighbour". A table that a backbone does not use is `None`.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Integer
 
-Array = Any  # NumPy on the host, JAX on the device
+from pb_jax.shapes import Array
+
+_Flags = Bool[Array, "*packs points"]
+_Vectors = Float[Array, "*packs points 3"]
+_Numbers = Integer[Array, "*packs points"]
+_Table = Integer[Array, "*packs points _"]
 
 
 class Level(NamedTuple):
-    points: Array  # [B, N, 3] float32, metres from the crop's centre
-    mask: Array  # [B, N] bool, false on padding
-    crop: Array  # [B, N] int32, which crop of its pack a point belongs to
-    neighbors: Array = None  # [B, N, K] int32 into this level
-    down: Array = None  # [B, N, K] int32 into the next finer level: what a point pools
-    up: Array = None  # [B, N, K] int32 into the next coarser level, nearest first
-    anchor: Array = None  # [B, N, 1] int32, the nearest point of level 0
-    parent: Array = None  # [B, N, 1] int32, the cell of the next coarser level that holds the point
-    octant: Array = None  # [B, N] int32, where in its parent a voxel lies
-    sources: Array = None  # [B, N, K] int32 into the next coarser level, nearest first: what Retro-FPN attends to
-    peers: Array = None  # [B, N, K] int32 into this level: the same, on the highest level that it refines
-    kept: Array = None  # [B, N] bool, the random sample that Retro-FPN sees; default: all
+    """The points of one resolution, and the tables that link them to each other and to other levels."""
+
+    points: _Vectors  # metres from the crop's centre
+    mask: _Flags  # false on padding
+    crop: _Numbers  # which crop of its pack a point belongs to
+    neighbors: _Table = None  # into this level
+    down: _Table = None  # into the next finer level: what a point pools
+    up: _Table = None  # into the next coarser level, nearest first
+    anchor: _Table = None  # one column: the nearest point of level 0
+    parent: _Table = None  # one column: the cell of the next coarser level that holds the point
+    octant: _Numbers = None  # where in its parent a voxel lies
+    sources: _Table = None  # into the next coarser level, nearest first: what Retro-FPN attends to
+    peers: _Table = None  # into this level: the same, on the highest level that it refines
+    kept: _Flags = None  # the random sample that Retro-FPN sees; default: all
 
     @property
     def refined(self) -> Array:
-        """[B, N]: the real points that Retro-FPN sees."""
+        """The mask of the real points that Retro-FPN sees."""
         return self.mask if self.kept is None else self.mask & self.kept
 
 
 class Targets(NamedTuple):
-    labels: Array  # [B, N] int32 class index, −1 if ignored
-    boundary: Array  # [B, N] bool
-    direction: Array  # [B, N, 3] float32
-    has_direction: Array  # [B, N] bool
+    """What the network should say of each point."""
+
+    labels: _Numbers  # class index, −1 if ignored
+    boundary: _Flags
+    direction: _Vectors  # unit vectors from the nearest boundary into the object
+    has_direction: _Flags
 
 
 class Batch(NamedTuple):
-    """A batch, or without the axis B and the padding, one crop."""
+    """The levels, features and targets of some packs. Without the leading axis and the padding, it is one crop."""
 
     levels: tuple[Level, ...]  # finest first
-    features: Array  # [B, N, C] float32 at level 0
+    features: Float[Array, "*packs points channels"]  # at level 0
     targets: Targets | None = None  # at level 0
 
     @property
     def sizes(self) -> np.ndarray:
-        """Rows per level."""
+        """The number of rows of each level."""
         return np.array([level.mask.shape[-1] for level in self.levels])
 
 
 def table_targets(level: int) -> dict[str, int]:
-    """The level that each table of `level` points into."""
+    """Return the level that each table of `level` points into."""
     return {"neighbors": level, "peers": level, "down": level - 1, "anchor": 0} | dict.fromkeys(
         ("up", "parent", "sources"), level + 1
     )
 
 
 def pack(packs: Sequence[Sequence[Batch]], capacities: Sequence[int]) -> Batch:
-    """Lays each sequence of crops end to end and pads it. Raises if crops exceed a capacity."""
+    """Lay each sequence of crops end to end, and pad it. Raises if crops exceed a capacity."""
     # starts[p][c, l] is the first row of crop c on level l of pack p.
     starts = [np.cumsum([[0] * len(capacities), *(crop.sizes for crop in crops)], axis=0) for crops in packs]
     for edges in starts:

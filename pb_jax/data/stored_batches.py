@@ -55,9 +55,9 @@ class StoredBatches:
 
     def __init__(self, folder: Path) -> None:
         self._manifest = read_versioned(folder / MANIFEST, FORMAT)
-        self._arrays = {name: load_array(folder / f"{name}.npy") for name in self._manifest["arrays"]}
         self.count: int = self._manifest["count"]
         self.written: int = self._manifest["written"]
+        self._arrays = {name: load_array(folder / f"{name}.npy") for name in self._manifest["arrays"] if self.written}
 
     def mismatches(self, settings: Settings, scenes: Sequence[Scene]) -> list[str]:
         """Return the settings in which these batches differ from those that `settings` would build."""
@@ -100,17 +100,20 @@ def write_batches(folder: Path, scenes: Sequence[Scene], pipeline: Pipeline, cou
         if other := earlier.mismatches(settings, scenes) + ["their number"] * (earlier.count != count):
             raise InputError(f"{folder}: holds batches that differ in {', '.join(other)}; delete it to replace them")
         written = earlier.written
+    elif any(folder.glob("*")):
+        raise InputError(f"{folder}: holds files that are no stored batches; choose another --out")
     say(f"{count:,} batches of {size / 1e6:,.1f} MB take {count * size / 1e9:,.2f} GB in {folder}")
     folder.mkdir(exist_ok=True)
     if (free := shutil.disk_usage(folder).free) < (count - written) * size:
         raise InputError(f"{folder}: only {free / 1e9:,.2f} GB are free; ask for fewer --batches")
 
+    manifest = {"format": FORMAT, "count": count, "arrays": list(example), "built_with": _identity(settings, scenes)}
+    write_json(folder / MANIFEST, manifest | {"written": written})  # first, to mark the folder as ours
     mode = "r+" if written else "w+"
     arrays = {
         name: np.lib.format.open_memmap(folder / f"{name}.npy", mode, array.dtype, (count, *array.shape))
         for name, array in example.items()
     }
-    manifest = {"format": FORMAT, "count": count, "arrays": list(arrays), "built_with": _identity(settings, scenes)}
 
     def store(step: int) -> int:
         for name, array in _named(training_batch(centres, pipeline, step)).items():

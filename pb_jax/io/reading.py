@@ -93,7 +93,10 @@ def crs_of(path: Path, options: ReadOptions) -> units.Crs:
 
 
 def stored_array(cloud: PointCloud, name: str) -> Source:
-    """Return a cloud in memory with its coordinates as given, and its fields under their standard names."""
+    """Return a cloud in memory with its coordinates as given, and its fields under their standard names.
+
+    A field [N, C] becomes C fields, whose names end in `_0`, `_1` and so on.
+    """
     xyz = _numeric(name, "xyz", cloud.xyz)
     if xyz.ndim != 2 or xyz.shape[1] != 3:
         raise InputError(f"{name}: xyz must have the shape [N, 3], not {list(xyz.shape)}")
@@ -101,9 +104,10 @@ def stored_array(cloud: PointCloud, name: str) -> Source:
         require_one_label(name, cloud.fields)
     fields = {}
     for given, standard in zip(cloud.fields, canonical_names(cloud.fields, AXES), strict=True):
-        values = fields[standard] = _numeric(name, given, cloud.fields[given])
-        if values.shape != (len(xyz),):
+        values = _numeric(name, given, cloud.fields[given])
+        if values.shape[:1] != (len(xyz),) or values.ndim > (1 if standard == LABEL else 2):
             raise InputError(f"{name}: {given!r} must have the shape [{len(xyz)}], not {list(values.shape)}")
+        fields |= {standard: values} if values.ndim == 1 else {f"{standard}_{n}": one for n, one in enumerate(values.T)}
 
     def chunk(rows: slice) -> PointCloud:
         return PointCloud(np.asarray(xyz[rows], np.float64), {key: each[rows] for key, each in fields.items()})

@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array
 from pydantic import Field
 
 from pb_jax import ops
@@ -17,6 +16,7 @@ from pb_jax.data.recipes import NearestRecipe, Recipe
 from pb_jax.errors import InputError
 from pb_jax.models.grouping import Neighbors
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary, leaky_relu
+from pb_jax.shapes import Array, LevelFeatures, PackFeatures, PackMask, PackOutputs, PackSources
 
 Width = Annotated[int, Field(ge=4, multiple_of=4)]  # 128 is the published size of each of the papers' backbones
 
@@ -45,7 +45,7 @@ class Interpolation(NamedTuple):
         around = Neighbors.of(levels[number], levels[number + 1], levels[number].up[..., :k])
         return cls(around.table, weigh(around.offsets, around.valid))
 
-    def __call__(self, coarse: Array) -> Array:
+    def __call__(self, coarse: PackSources) -> PackFeatures:
         if self.weights is None:
             return ops.per_pack(ops.gather, coarse, self.table[..., 0])
         return ops.per_pack(ops.weighted_sum, coarse, self.table, self.weights)
@@ -60,8 +60,8 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, skips: Sequence[Array], interpolations: Sequence[Interpolation], levels: Sequence[Level], train: bool
-    ) -> list[Array]:
+        self, skips: LevelFeatures, interpolations: Sequence[Interpolation], levels: Sequence[Level], train: bool
+    ) -> LevelFeatures:
         features = [skips[-1]]
         for level in reversed(range(len(interpolations))):
             coarse, skip, mask = features[0], skips[level], levels[level].mask
@@ -84,7 +84,7 @@ class Head(nn.Module):
     outputs: int
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+    def __call__(self, x: PackFeatures, mask: PackMask, train: bool) -> PackOutputs:
         x = leaky_relu(Linear(x.shape[-1], use_bias=True, name="hidden")(x))
         return Linear(self.outputs, use_bias=True, name="output")(x)
 
@@ -104,7 +104,7 @@ class NormHead(nn.Module):
     dropout: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+    def __call__(self, x: PackFeatures, mask: PackMask, train: bool) -> PackOutputs:
         x = nn.relu(Unary(x.shape[-1], use_bias=True, name="hidden")(x, mask, train))
         if train and self.dropout:
             x = _drop_half(x, self.make_rng("dropout"))

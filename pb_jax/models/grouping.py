@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
-from jax import Array
 from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from pb_jax import ops
 from pb_jax.data.batch import Level
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary, at_precision
+from pb_jax.shapes import Array, PackFeatures, PackOutputs, PackSources
 
 
 class Neighbors(NamedTuple):
@@ -31,11 +32,11 @@ class Neighbors(NamedTuple):
         offsets, valid = ops.per_pack(ops.neighbor_offsets, level.points, source.points, table)
         return cls(table, offsets, valid & level.mask[..., None], level.mask)
 
-    def gather(self, values: Array) -> Array:
+    def gather(self, values: PackSources) -> Float[Array, "packs points neighbors channels"]:
         """Return each neighbour's row [B, N, K, C] of the source level's `values` [B, M, C]; zero if missing."""
         return ops.per_pack(ops.gather, values, self.table)
 
-    def repeat(self, values: Array) -> Array:
+    def repeat(self, values: PackFeatures) -> Float[Array, "packs points neighbors channels"]:
         """Repeat this level's `values` [B, N, C] for each neighbour, giving [B, N, K, C]."""
         return ops.for_each_neighbor(values, self.table.shape[-1])
 
@@ -60,7 +61,7 @@ class SetAbstraction(nn.Module):
     use_bias: bool = True
 
     @nn.compact
-    def __call__(self, x: Array, finer: Level, level: Level, train: bool) -> Array:
+    def __call__(self, x: PackSources, finer: Level, level: Level, train: bool) -> PackOutputs:
         around = Neighbors.of(level, finer, level.down)
         # The first layer is linear, so features pass through it once each instead of once per group.
         fan_in = x.shape[-1] + 3

@@ -8,9 +8,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Bool, Float
 
 from pb_jax.ops.masked import NORM_EPSILON, masked_normalize
+from pb_jax.shapes import Array
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -71,7 +72,7 @@ class Linear(nn.Module):
     initializer: Initializer | None = None
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Float[Array, "*rows channels"]) -> Float[Array, "*rows outputs"]:
         init = self.initializer or uniform(self.fan_in or x.shape[-1])
         y = x.reshape(-1, x.shape[-1]) @ self.param("kernel", init, (x.shape[-1], self.features)).astype(x.dtype)
         if self.use_bias:
@@ -83,7 +84,9 @@ class MaskedBatchNorm(nn.Module):
     """Batch norm over the rows in `mask`. Padding enters no statistic and comes out as zero."""
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+    def __call__(
+        self, x: Float[Array, "*rows channels"], mask: Bool[Array, "*rows"], train: bool
+    ) -> Float[Array, "*rows _"]:
         shape = x.shape[-1:]
         # NumPy arrays, because JAX would compile a program to fill each shape.
         ones, zeros = np.ones(shape, np.float32), np.zeros(shape, np.float32)
@@ -109,5 +112,7 @@ class Unary(nn.Module):
     use_bias: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+    def __call__(
+        self, x: Float[Array, "*rows channels"], mask: Bool[Array, "*rows"], train: bool
+    ) -> Float[Array, "*rows _"]:
         return MaskedBatchNorm(name="norm")(Linear(self.features, self.use_bias, name="linear")(x), mask, train)

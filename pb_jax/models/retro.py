@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import Float
 
 from pb_jax import ops
 from pb_jax.data.batch import Level
 from pb_jax.models.grouping import Neighbors, PositionEncoding
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary
+from pb_jax.shapes import Array, LevelFeatures, PackFeatures, PackOutputs
 
 
 class RetroTransformer(nn.Module):
@@ -20,7 +21,9 @@ class RetroTransformer(nn.Module):
     heads: int
 
     @nn.compact
-    def __call__(self, x: Array, above: Array | None, around: Neighbors, train: bool) -> Array:
+    def __call__(
+        self, x: PackFeatures, above: Float[Array, "packs sources outputs"] | None, around: Neighbors, train: bool
+    ) -> PackOutputs:
         """From backbone features `x` [B, N, D] to semantic ones [B, N, C]. The top level has nothing `above`."""
         width, heads, mask = self.width, self.heads, around.mask
         asking = Linear(width, name="bottleneck1")(nn.relu(Unary(width, name="bottleneck0")(x, mask, train)))
@@ -58,7 +61,7 @@ class RetroFPN(nn.Module):
     activation: Callable[[Array], Array] = nn.relu
 
     @nn.compact
-    def __call__(self, features: Sequence[Array], levels: Sequence[Level], train: bool = False) -> list[Array]:
+    def __call__(self, features: LevelFeatures, levels: Sequence[Level], train: bool = False) -> LevelFeatures:
         top = next(number for number, level in enumerate(levels) if level.peers is not None)
         refined, logits = None, list[Array]()
         for number in reversed(range(top + 1)):

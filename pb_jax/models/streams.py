@@ -8,26 +8,27 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Float
 
 from pb_jax import ops
 from pb_jax.data.batch import Batch, Level, table_targets
 from pb_jax.errors import InputError
 from pb_jax.models.backbone import Backbone, Decoder, Interpolation
 from pb_jax.models.retro import RetroFPN
+from pb_jax.shapes import Array, LevelFeatures, PackFeatures
 
 
 class Outputs(NamedTuple):
     """What the network says of each point of level 0. It is zero on padding, and `None` for a stream that is off."""
 
-    semantic: Array  # [B, N, classes] logits
-    boundary: Array | None  # [B, N, 2] logits: inner, boundary
-    direction: Array | None  # [B, N, 3], not normalised
+    semantic: Float[Array, "packs points classes"]  # logits
+    boundary: Float[Array, "packs points 2"] | None  # logits: inner, boundary
+    direction: Float[Array, "packs points 3"] | None  # not normalised
     coarse: tuple[Array, ...] = ()  # Retro-FPN's logits [B, N, classes] on levels 1 and up
-    features: Array | None = None  # [B, N, C] from the semantic decoder
+    features: PackFeatures | None = None  # from the semantic decoder
 
 
-def boundary_probability(logits: Array) -> Array:
+def boundary_probability(logits: Float[Array, "*points 2"]) -> Float[Array, "*points"]:
     """Turn the boundary stream's `logits` [..., 2] into the probability [...] of lying on a boundary."""
     return jax.nn.sigmoid(logits[..., 1] - logits[..., 0])
 
@@ -86,7 +87,7 @@ class PushTheBoundary(nn.Module):
         def cleared(answer: Array, level: Level) -> Array:
             return jnp.where(level.refined[..., None], answer, 0).astype(features.dtype)
 
-        def decoded(name: str, interpolations: list[Interpolation]) -> list[Array]:
+        def decoded(name: str, interpolations: list[Interpolation]) -> LevelFeatures:
             return self.backbone.decoder(f"{name}_decoder")(skips, interpolations, levels, train)
 
         def stream(name: str, outputs: int, finest: Array) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pb_jax.config.classes import count_codes
 from pb_jax.geometry.knn import KDTree
-from pb_jax.io import COLOUR, LABEL, Source
+from pb_jax.io import COLOUR, LABEL, PointCloud, Source
 
 _PROBES, _PROBE_NEIGHBORS = 512, 16
 ECHOES = ("return_number", "number_of_returns")
@@ -28,16 +28,26 @@ class Measurement:
     spacing: float  # metres between neighbours, were the points spread evenly over their surface
 
 
+def _without_missed_rays(chunk: PointCloud) -> PointCloud:
+    """Leave out a heap of points at 0, 0, 0, which is how some scanners store the rays that hit nothing."""
+    hit = chunk.xyz[:, 0] != 0
+    hit[~hit] = chunk.xyz[~hit].any(axis=1)
+    if not _PROBE_NEIGHBORS < len(chunk) - hit.sum() < len(chunk):
+        return chunk
+    return PointCloud(chunk.xyz[hit], {name: values[hit] for name, values in chunk.fields.items()})
+
+
 def measure(source: Source) -> Measurement:
     """Read `source` once, and describe it."""
     total, codes, measured = 0, Counter[int](), set[str]()
     bounds = np.array([[np.inf] * 3, [-np.inf] * 3])
-    for chunk in source.chunks():
+    for whole in source.chunks():
+        chunk = _without_missed_rays(whole)
         if not total:
             fields = tuple(chunk.fields)
-            probes = np.unique(chunk.xyz[:: max(1, len(chunk) // _PROBES)], axis=0)  # missed rays share one place
+            probes = np.unique(chunk.xyz[:: max(1, len(chunk) // _PROBES)], axis=0)
             nearest = np.full((len(probes), _PROBE_NEIGHBORS + 1), np.inf)
-        total += len(chunk)
+        total += len(whole)
         bounds = np.array([np.minimum(bounds[0], chunk.xyz.min(0)), np.maximum(bounds[1], chunk.xyz.max(0))])
         if LABEL in fields:
             codes += count_codes(chunk.fields[LABEL])

@@ -128,7 +128,7 @@ class Scene:
         self.strays: int = meta["strays"]  # the last cells, which lie far from all the others
         # [2, 3] from the origin. Cells outside it, strays aside, are context from adjacent clouds.
         self.own_box = np.array(meta["own_box"])
-        self._borrowed: int = meta["borrowed"]  # cells that hold only such context
+        self._context_cells: int = meta["borrowed"]  # cells that hold only such context
         self._key = object()  # not the folder, which may be deleted and made anew
         weakref.finalize(self, _OPEN.close, self._key)  # an open map would keep a deleted file's disk space
 
@@ -138,7 +138,7 @@ class Scene:
     @property
     def own_cells(self) -> int:
         """How many cells hold points of the cloud itself."""
-        return len(self) - self._borrowed
+        return len(self) - self._context_cells
 
     @property
     def cells(self) -> np.ndarray:

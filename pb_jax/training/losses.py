@@ -8,12 +8,20 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
+from jaxtyping import Bool, Float, Integer, Shaped
 
 from pb_jax.data.batch import Level, Targets
 from pb_jax.models.streams import Outputs
 from pb_jax.ops import gather, masked_mean, per_pack
 from pb_jax.ops.gather import scatter_add
+from pb_jax.shapes import Array, LevelFeatures, Scalar
+
+Logits = Float[Array, "*points classes"]
+Labels = Integer[Array, "*points"]
+Mask = Bool[Array, "*points"]
+Vectors = Float[Array, "*points 3"]
+Loss = Float[Array, ""]
+Weights = Sequence[float] | Float[Array, " _"] | None  # of the classes
 
 
 class Losses(NamedTuple):
@@ -30,8 +38,8 @@ def _cleared(values: Array, mask: Array) -> Array:
     return jnp.where(mask[..., None], values, 0)
 
 
-def semantic_loss(logits: Array, labels: Array, mask: Array, class_weights: Sequence[float] | None = None) -> Array:
-    """Cross entropy of `logits` [..., classes] over the points in `mask` whose label is not negative."""
+def semantic_loss(logits: Logits, labels: Labels, mask: Mask, class_weights: Weights = None) -> Loss:
+    """Return the mean cross entropy over the points in `mask` whose label is not negative."""
     mask = mask & (labels >= 0)
     labels = jnp.where(mask, labels, 0)
     entropy = optax.softmax_cross_entropy_with_integer_labels(_cleared(logits, mask), labels)
@@ -43,8 +51,8 @@ def semantic_loss(logits: Array, labels: Array, mask: Array, class_weights: Sequ
     )
 
 
-def jaccard_loss(logits: Array, labels: Array, mask: Array) -> Array:
-    """One minus the soft IoU of `logits` [..., classes], averaged over the classes that occur."""
+def jaccard_loss(logits: Logits, labels: Labels, mask: Mask) -> Loss:
+    """Return one minus the soft IoU, averaged over the classes that occur."""
     classes, mask = logits.shape[-1], mask & (labels >= 0)
     predicted, true = jax.nn.softmax(_cleared(logits, mask)), jax.nn.one_hot(labels, classes, dtype=logits.dtype)
     predicted, true = (_cleared(chances, mask).reshape(-1, classes) for chances in (predicted, true))
@@ -52,31 +60,43 @@ def jaccard_loss(logits: Array, labels: Array, mask: Array) -> Array:
     return masked_mean(1 - both / jnp.maximum((predicted + true).sum(0) - both, 1), true.any(0))
 
 
-def boundary_loss(logits: Array, boundary: Array, mask: Array, beta: float = 0.6) -> Array:
-    """Binary cross entropy of `logits` [..., 2], weighted β on boundary points and 1 − β elsewhere."""
+def boundary_loss(
+    logits: Float[Array, "*points 2"], boundary: Shaped[Array, "*points"], mask: Mask, beta: Scalar = 0.6
+) -> Loss:
+    """Return the binary cross entropy, weighted β on boundary points and 1 − β elsewhere."""
     logits, on_boundary = _cleared(logits, mask), boundary != 0
     entropy = optax.sigmoid_binary_cross_entropy(logits[..., 1] - logits[..., 0], on_boundary)
     return masked_mean(entropy, jnp.where(mask, jnp.where(on_boundary, beta, 1 - beta), 0))
 
 
-def direction_loss(directions: Array, targets: Array, mask: Array) -> Array:
-    """Squared error of `directions` [..., 3], averaged over points and components."""
+def direction_loss(directions: Vectors, targets: Vectors, mask: Mask) -> Loss:
+    """Return the squared error of `directions`, averaged over points and components."""
     return masked_mean(optax.squared_error(_cleared(directions, mask), _cleared(targets, mask)).mean(-1), mask)
 
 
 def total_loss(
     outputs: Outputs,
     targets: Targets,
-    mask: Array,
-    beta: float = 0.6,
-    lambda1: float = 3.0,
-    lambda2: float = 0.3,
-    class_weights: Sequence[float] | None = None,
+    mask: Mask,
+    beta: Scalar = 0.6,
+    lambda1: Scalar = 3.0,
+    lambda2: Scalar = 0.3,
+    class_weights: Weights = None,
     jaccard: float = 0.0,
 ) -> Losses:
-    """L = L_S + λ1·L_B + λ2·L_D, with `jaccard` times the soft IoU loss in L_S.
+    """Return the loss of Push-the-Boundary, L_S + λ1·L_B + λ2·L_D, and its terms.
 
-    Ignored points enter none of them; a stream that is off adds zero.
+    Args:
+        outputs: What the network said. A stream that is off adds zero.
+        targets: What it should have said. Points with a negative label enter no term.
+        mask: False on padding.
+        beta: The weight of boundary points in L_B; the others weigh 1 − β.
+        lambda1, lambda2: The weights of the boundary and direction terms.
+        class_weights: A weight for each class in L_S.
+        jaccard: How much of `jaccard_loss` is added to L_S.
+
+    Example:
+        loss = total_loss(model.apply(variables, batch), batch.targets, batch.levels[0].mask).total
     """
     mask = mask & (targets.labels >= 0)
     semantic = semantic_loss(outputs.semantic, targets.labels, mask, class_weights)
@@ -90,8 +110,8 @@ def total_loss(
     return Losses(semantic + lambda1 * boundary + lambda2 * direction, semantic, boundary, direction)
 
 
-def level_labels(labels: Array, levels: Sequence[Level], classes: int) -> list[Array]:
-    """Labels [B, N] on each of `levels`, from those of the first.
+def level_labels(labels: Labels, levels: Sequence[Level], classes: int) -> list[Array]:
+    """Carry `labels` from the first of `levels` to each of the others.
 
     A cell takes the majority of all level-0 points under it, with "ignored" as one more class that loses ties.
     Where levels are subsets and so have no `parent`, a point keeps its own label.
@@ -108,9 +128,19 @@ def level_labels(labels: Array, levels: Sequence[Level], classes: int) -> list[A
 
 
 def level_losses(
-    logits: Sequence[Array], labels: Array, levels: Sequence[Level], class_weights: Sequence[float] | None = None
+    logits: LevelFeatures, labels: Labels, levels: Sequence[Level], class_weights: Weights = None
 ) -> list[Array]:
-    """The cross entropy of each level that Retro-FPN refined, from the `labels` [B, N] of level 0."""
+    """Return the cross entropy of each level that Retro-FPN refined.
+
+    Args:
+        logits: The logits of each level, finest first.
+        labels: The class indices of level 0.
+        levels: The batch's levels.
+        class_weights: A weight for each class.
+
+    Example:
+        finest, *coarser = level_losses([outputs.semantic, *outputs.coarse], batch.targets.labels, batch.levels)
+    """
     levels = levels[: len(logits)]
     carried = level_labels(labels, levels, logits[0].shape[-1])
     return [

@@ -13,9 +13,19 @@ from pb_jax.geometry.knn import KDTree
 def make_targets(
     points: Array, labels: Array, mask: Array | None = None, neighbors: int = 4, zero_on_boundary: bool = False
 ) -> Targets:
-    """The targets of one cloud of `points` [N, 3] and `labels` [N], by the rule that preparation uses.
+    """Find the boundary points of one labelled cloud, and each point's direction from the nearest boundary.
 
     The search runs on the host, as a callback, and carries no gradient. For a fixed cloud, call this once.
+
+    Args:
+        points: Coordinates [N, 3].
+        labels: Class indices [N], negative where a point is ignored.
+        mask: False [N] on padding.
+        neighbors: A point is on a boundary if one of this many nearest points, itself included, has another label.
+        zero_on_boundary: Give boundary points the direction zero.
+
+    Example:
+        targets = jax.vmap(make_targets)(points, labels)  # for a batch of packs
     """
     mask = jnp.ones(len(labels), bool) if mask is None else mask
 

@@ -5,7 +5,7 @@ import pytest
 from pb_jax.data import stored_batches
 from pb_jax.data.augment import random_matrix
 from pb_jax.data.batch import pack, table_targets
-from pb_jax.data.calibrate import cut_shares
+from pb_jax.data.calibrate import cut_shares, sample_crops
 from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop
 from pb_jax.data.sampling import training_batch
@@ -131,3 +131,9 @@ def test_the_shares_that_are_cut_follow_the_limits(tmp_path):
         roomy.updated({"batch.neighbors": (2, 8), "crop.max_points": 50}).pipeline, [scene]
     )
     assert crops == 1 and neighbourhoods > 0.8
+
+
+def test_whole_rooms_share_their_middle_so_that_two_overlaid_ones_overlap(tmp_path):
+    scene, experiment = calibrated_village(tmp_path, crop__centre="scene", crop__radius=50, crop__shape="sphere")
+    for crop in sample_crops(experiment.pipeline, [scene], 8):
+        assert np.abs(crop.points[:, :2].mean(axis=0)).max() < 1 and abs(crop.points[:, 2].min()) < 0.1

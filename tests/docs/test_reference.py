@@ -7,7 +7,7 @@ import re
 import pytest
 
 import pb_jax
-from pb_jax.config import Draft, Settings
+from pb_jax.config import Draft, Settings, defaults
 from pb_jax.config.files import from_config, parse_assignments
 from pb_jax.config.settings import flattened
 from tests.docs import manual
@@ -69,3 +69,11 @@ def test_the_pages_on_reproducing_name_every_config_and_no_other():
     pages = ["docs/reproducing.md", "docs/reproducing-retro-fpn.md"]
     named = {match[0] for match in spans(r"(s3dis|sensaturban|scannet|semantickitti)_\w+", pages)}
     assert named == {path.stem for path in ROOT.glob("configs/*.py")}
+
+
+def test_the_papers_settings_do_not_follow_the_defaults(monkeypatch):
+    before = pb_jax.paper_config().to_dict()
+    monkeypatch.setitem(defaults.DEFAULTS, "model.backbone", "pointnet2")
+    monkeypatch.setitem(defaults.DEFAULTS, "optimizer.clip", 1.0)
+    assert pb_jax.default_config().optimizer.clip == 1 and pb_jax.paper_config().to_dict() == before
+    assert from_config(pb_jax.paper_config()).flat()["model.backbone"] == "kpconv"

@@ -61,7 +61,7 @@ class TrainingData:
             raise InputError(f"batch.packs must be a multiple of {least}: the number of devices times batch.accumulate")
         if any(one.settings.provisional.data.score_absent for one in (*own.prepared, *held.prepared)):
             draft = draft.updated({"data.score_absent": True})  # a data set's own rule
-        own, held = own.labelled(known_classes(draft)), held.labelled(known_classes(draft))
+        own = own.labelled(known_classes(draft))
         custom = plan.custom if plan.custom.backbone or plan.custom.names() else NO_CUSTOM
         if plan.resumed:
             features = presets.feature_set(draft.provisional, custom.features)
@@ -69,6 +69,7 @@ class TrainingData:
             draft, features = settled_by_clouds(draft, own.sources, held.sources, custom.features)
 
         settings = draft.provisional
+        held = held.labelled(settings.data.classes)
         training, validation = splits.split_for_training(
             splits.labelled_scenes(own, settings, features, scratch), settings
         )

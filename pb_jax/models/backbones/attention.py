@@ -2,11 +2,11 @@
 
 import flax.linen as nn
 import jax
-from jax import Array
 
 from pb_jax import ops
 from pb_jax.models.grouping import Neighbors, PositionEncoding
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Unary
+from pb_jax.shapes import PackFeatures
 
 GROUP_CHANNELS = 8
 
@@ -17,7 +17,7 @@ class VectorAttention(nn.Module):
     version: int
 
     @nn.compact
-    def __call__(self, x: Array, around: Neighbors, train: bool) -> Array:
+    def __call__(self, x: PackFeatures, around: Neighbors, train: bool) -> PackFeatures:
         width, first = x.shape[-1], self.version == 1
         to_groups = Linear(width // GROUP_CHANNELS, use_bias=True, name="relation")
         value = Linear(width, use_bias=True, name="value")(x)
@@ -43,7 +43,7 @@ class AttentionBlock(nn.Module):
     last_relu: bool = True
 
     @nn.compact
-    def __call__(self, x: Array, around: Neighbors, train: bool) -> Array:
+    def __call__(self, x: PackFeatures, around: Neighbors, train: bool) -> PackFeatures:
         y = nn.relu(Unary(x.shape[-1], name="enter")(x, around.mask, train))
         y = VectorAttention(self.version, name="attention")(y, around, train)
         y = nn.relu(MaskedBatchNorm(name="norm")(y, around.mask, train))

@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Bool
 
 from pb_jax import ops
 from pb_jax.config.settings import PerLevel
@@ -27,6 +27,7 @@ from pb_jax.models.layers import (
     recomputed,
     uniform,
 )
+from pb_jax.shapes import Array, LevelFeatures, PackFeatures, PackOutputs, PackSources
 
 # In cells of the level's grid.
 _KERNEL_RADIUS = 0.66 * CONVOLUTION_RADIUS
@@ -67,7 +68,7 @@ class Convolution(nn.Module):
     deformable: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, around: Neighborhood, train: bool) -> Array:
+    def __call__(self, x: PackSources, around: Neighborhood, train: bool) -> PackOutputs:
         influences, near = around.influences, around.near
         if self.deformable:
             geometry = near.offsets, near.valid, Deformation(name=OFFSETS)(x, around), around.extent
@@ -86,7 +87,9 @@ class Block(nn.Module):
     strided: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array, around: Neighborhood, train: bool) -> Array:
+    def __call__(
+        self, x: PackSources, mask: Bool[Array, "packs sources"], around: Neighborhood, train: bool
+    ) -> PackOutputs:
         y, narrow = x, self.features // 4
         if x.shape[-1] != narrow:
             y = leaky_relu(Unary(narrow, name="reduce")(x, mask, train))
@@ -105,7 +108,7 @@ class Encoder(nn.Module):
     net: "KPConv"
 
     @nn.compact
-    def __call__(self, x: Array, levels: Sequence[Level], train: bool) -> list[Array]:
+    def __call__(self, x: PackFeatures, levels: Sequence[Level], train: bool) -> LevelFeatures:
         net = self.net
 
         def kernel_of(level: int) -> Array:

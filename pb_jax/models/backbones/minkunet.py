@@ -9,7 +9,6 @@ from typing import Literal
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from pydantic import NonNegativeInt
 
 from pb_jax import ops
@@ -18,6 +17,7 @@ from pb_jax.data.batch import Level
 from pb_jax.data.recipes import Recipe, VoxelRecipe
 from pb_jax.models.backbone import Backbone, Interpolation, Width, blocks_on
 from pb_jax.models.layers import Linear, MaskedBatchNorm, Precision, at_precision, gaussian, recomputed, uniform
+from pb_jax.shapes import Array, LevelFeatures, PackFeatures, PackMask, PackOutputs, PackSources
 
 _LEAST_WIDTH = 16
 
@@ -36,7 +36,7 @@ class Convolution(nn.Module):
     strided: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, table: Array, mask: Array, train: bool) -> Array:
+    def __call__(self, x: PackSources, table: Array, mask: Array, train: bool) -> PackOutputs:
         volume = table.shape[-1]
         init = gaussian(math.sqrt(2 / (volume * self.features)))
         weights = self.param("kernel", init, (volume, x.shape[-1], self.features))
@@ -50,7 +50,7 @@ class UpConvolution(nn.Module):
     features: int
 
     @nn.compact
-    def __call__(self, coarse: Array, interpolation: Interpolation, level: Level, train: bool) -> Array:
+    def __call__(self, coarse: PackSources, interpolation: Interpolation, level: Level, train: bool) -> PackOutputs:
         weights = self.param("kernel", uniform(8 * self.features), (coarse.shape[-1], 8 * self.features))
         # Row 8m + o is coarse voxel m as octant o sees it; "no neighbour" stays past the end.
         children = (coarse @ weights[None].astype(coarse.dtype)).reshape(len(coarse), -1, self.features)
@@ -64,7 +64,7 @@ class Block(nn.Module):
     features: int
 
     @nn.compact
-    def __call__(self, x: Array, level: Level, train: bool) -> Array:
+    def __call__(self, x: PackFeatures, level: Level, train: bool) -> PackOutputs:
         table = _inner_cube(level.neighbors)
         y = nn.relu(Convolution(self.features, name="first")(x, table, level.mask, train))
         y = Convolution(self.features, name="second")(y, table, level.mask, train)
@@ -80,7 +80,7 @@ class Encoder(nn.Module):
     net: "MinkUNet"
 
     @nn.compact
-    def __call__(self, x: Array, levels: Sequence[Level], train: bool) -> list[Array]:
+    def __call__(self, x: PackFeatures, levels: Sequence[Level], train: bool) -> LevelFeatures:
         net = self.net
         x = Convolution(net.scaled(32), name="stem")(x, levels[0].neighbors, levels[0].mask, train)
         skips = [x := at_precision(nn.relu(x), net.precision)]
@@ -100,8 +100,8 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, skips: Sequence[Array], interpolations: Sequence[Interpolation], levels: Sequence[Level], train: bool
-    ) -> list[Array]:
+        self, skips: LevelFeatures, interpolations: Sequence[Interpolation], levels: Sequence[Level], train: bool
+    ) -> LevelFeatures:
         net, features = self.net, [skips[-1]]
         for number in reversed(range(len(interpolations))):
             level, width = levels[number], net.scaled(net.decoder_widths[min(number, len(net.decoder_widths) - 1)])
@@ -119,7 +119,7 @@ class Head(nn.Module):
     outputs: int
 
     @nn.compact
-    def __call__(self, x: Array, mask: Array, train: bool) -> Array:
+    def __call__(self, x: PackFeatures, mask: PackMask, train: bool) -> PackOutputs:
         return Linear(self.outputs, use_bias=True, name="output")(x)
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
 
 from pb_jax.data.batch import Level
 from pb_jax.data.recipes import FarthestRecipe, Recipe
 from pb_jax.models.backbone import Backbone, Decoder, NormHead, Width
 from pb_jax.models.grouping import SetAbstraction
 from pb_jax.models.layers import Precision, recomputed
+from pb_jax.shapes import LevelFeatures, PackFeatures
 
 
 class Encoder(nn.Module):
@@ -22,7 +22,7 @@ class Encoder(nn.Module):
     remat: bool
 
     @nn.compact
-    def __call__(self, x: Array, levels: Sequence[Level], train: bool) -> list[Array]:
+    def __call__(self, x: PackFeatures, levels: Sequence[Level], train: bool) -> LevelFeatures:
         skips = [jnp.zeros_like(x[..., :0])]  # level 0 has no skip connection
         for number in range(1, len(levels)):
             narrow = self.width * 2**number // 8

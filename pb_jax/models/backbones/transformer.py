@@ -7,7 +7,6 @@ from typing import ClassVar
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from pydantic import NonNegativeInt
 
 from pb_jax import ops
@@ -18,6 +17,7 @@ from pb_jax.models.backbone import Backbone, Interpolation, NormHead, Width, blo
 from pb_jax.models.backbones.attention import GROUP_CHANNELS, AttentionBlock
 from pb_jax.models.grouping import Neighbors, SetAbstraction
 from pb_jax.models.layers import Linear, Precision, Unary, at_precision, recomputed
+from pb_jax.shapes import Array, LevelFeatures, PackFeatures
 
 _FINEST_NEIGHBORS = 8  # in the encoder
 _LEAST_WIDTH = 2 * GROUP_CHANNELS
@@ -38,7 +38,7 @@ class Encoder(nn.Module):
     net: "PointTransformer"
 
     @nn.compact
-    def __call__(self, x: Array, levels: Sequence[Level], train: bool) -> list[Array]:
+    def __call__(self, x: PackFeatures, levels: Sequence[Level], train: bool) -> LevelFeatures:
         net, skips, blocks = self.net, [], blocks_on(self.net.blocks, levels)
         drops = iter(np.linspace(0, net.drop_path, sum(blocks)).tolist())
         for number, level in enumerate(levels):
@@ -64,8 +64,8 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, skips: Sequence[Array], interpolations: Sequence[Interpolation], levels: Sequence[Level], train: bool
-    ) -> list[Array]:
+        self, skips: LevelFeatures, interpolations: Sequence[Interpolation], levels: Sequence[Level], train: bool
+    ) -> LevelFeatures:
         net, top = self.net, len(levels) - 1
         drops = np.linspace(0, net.drop_path, top * net.decoder_blocks).reshape(top, net.decoder_blocks).tolist()
 
