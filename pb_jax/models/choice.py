@@ -17,7 +17,7 @@ Choice = Backbone | type[Backbone]
 _SUPPLIED = {"model.grid": "data.grid", "model.levels": "model.levels"}  # fields that take a general setting's value
 
 
-def _class_of(choice: Choice) -> type[Backbone]:
+def _class_of(choice: Any) -> type:
     return choice if isinstance(choice, type) else type(choice)
 
 

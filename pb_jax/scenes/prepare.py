@@ -129,7 +129,7 @@ def write_scene(
 
         origin, corner = context.frame if context else own.box
         partial.mkdir()
-        counts, borrowed = _write_arrays(spills, origin, own.points, preparation, partial, workers)
+        counts, context_cells = _write_arrays(spills, origin, own.points, preparation, partial, workers)
         meta = {
             "format": scene.FORMAT,
             "points": own.points,
@@ -139,7 +139,7 @@ def write_scene(
             "extent": _rounded(corner - origin).tolist(),
             "own_box": _rounded(own.box - origin[None]).tolist(),
             "strays": sum(counts[1:]),
-            "borrowed": borrowed,
+            "borrowed": context_cells,
             "fields": dict(zip(preparation.fields, own.fields[:2].T.tolist(), strict=True)),
             "codes": tally.codes,
             "gaps": tally.gaps,

@@ -21,7 +21,7 @@ Labels = Integer[Array, "*points"]
 Mask = Bool[Array, "*points"]
 Vectors = Float[Array, "*points 3"]
 Loss = Float[Array, ""]
-Weights = Sequence[float] | Float[Array, " _"] | None  # of the classes
+Weights = Sequence[float | int] | Float[Array, " _"] | None  # of the classes
 
 
 class Losses(NamedTuple):

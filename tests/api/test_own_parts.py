@@ -122,7 +122,7 @@ def test_a_cloud_may_lack_only_what_the_model_was_trained_without(run):
 
 
 def batches(cloud=CLOUD, **options):
-    overrides = SMALL | {"train.steps": 60} | options.pop("overrides", {})
+    overrides = SMALL | {"train.steps": 150} | options.pop("overrides", {})
     return pb_jax.batches(cloud, classes=CLASSES, backbone=Mine(8), overrides=overrides, **options)
 
 
