@@ -23,15 +23,9 @@ class PredictedFields:
 
     fields_of: FieldsOf
     extras: Sequence[str]  # the float32 fields beside the class
-    codes: Sequence[int]
+    codes: Sequence[int]  # all that the class may be
     field: str  # where the class goes: `label`, or the name of a new field
-    keep_codes: Sequence[int]
     holes: int = 0  # rows so far that were not points
-
-    @property
-    def written_codes(self) -> list[int]:
-        """Every code that the class field may get."""
-        return [*self.codes, *self.keep_codes]
 
     def places(self, foreign: Collection[str]) -> dict[str, str]:
         """Return the name that each extra gets: never that of a `foreign` field, which no prediction wrote."""
@@ -59,11 +53,9 @@ class PredictedFields:
             given, points = self._checked(slice(first, rows.stop - self.holes)), ~holes if holes.any() else slice(None)
             for name, place in {LABEL: self.field, **places}.items():
                 values[place][points] = given[name]
-        if LABEL in present:
-            kept = np.isin(present[LABEL], self.keep_codes) | (
-                holes & np.isfinite(present[LABEL]) & (self.field == LABEL)
-            )
-            values[self.field][kept] = present[LABEL][kept]
+        if self.field == LABEL and LABEL in present:
+            kept = holes & np.isfinite(present[LABEL])
+            values[LABEL][kept] = present[LABEL][kept]
         return values
 
     def _checked(self, points: slice) -> Mapping[str, np.ndarray]:

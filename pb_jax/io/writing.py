@@ -55,7 +55,6 @@ def check_writable(
     codes: Sequence[int],
     *,
     field: str | None = None,
-    keep_codes: Sequence[int] = (),
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Raise the errors of `write_labelled` that need no prediction, without writing anything."""
@@ -69,7 +68,7 @@ def check_writable(
         _check_field(points, field)
     # Every format can hold what PLY can, and so can a new field in LAS.
     strictest = module_of(target) if format_of(target) == "las" and field is None else ply
-    strictest.check_codes(target, [*codes, *keep_codes])
+    strictest.check_codes(target, codes)
     if format_of(source) == format_of(target) == "las":
         with open_input(source) as stream:
             module_of(source).check_copy(stream, target, codes if field is None else ())
@@ -89,19 +88,18 @@ def write_labelled(
     codes: Sequence[int],
     *,
     field: str | None = None,
-    keep_codes: Sequence[int] = (),
     options: ReadOptions = DEFAULT_OPTIONS,
 ) -> None:
     """Copy every point of `source`, in order, to `target` with a prediction, and its sidecar files beside it.
 
     `fields_of(rows)` gives those rows' `label`, each one of `codes`, and any float32 fields to add. It is
     called for the first row alone, to learn the names, and then once for each chunk. With `field`, the class
-    goes into a new field of that name. A point whose present code is in `keep_codes` keeps it.
+    goes into a new field of that name.
     """
     source, target = Path(source), Path(target)
-    check_writable(source, target, codes, field=field, keep_codes=keep_codes, options=options)
+    check_writable(source, target, codes, field=field, options=options)
     extras = [name for name in fields_of(slice(0, 1)) if name != LABEL]
-    prediction = PredictedFields(fields_of, extras, codes, field or LABEL, keep_codes)
+    prediction = PredictedFields(fields_of, extras, codes, field or LABEL)
     sidecars = sidecars_to_copy(source, target)
     with open_input(source) as stream, _output(target) as out:
         if format_of(source) == format_of(target):
@@ -115,7 +113,7 @@ def write_labelled(
 def _convert(source: Source, replaceable: set[str], out: BinaryIO, target: Path, prediction: PredictedFields) -> None:
     summary = summarise(source.chunks(), crs_of(source.files[0], source.options))
     places = prediction.places(summary.columns.keys() - replaceable)
-    codes = prediction.written_codes
+    codes = prediction.codes
     columns = summary.columns | {prediction.field: Column(np.dtype(np.int32), min(codes), max(codes), whole=True)}
     columns |= dict.fromkeys(places.values(), Column(np.dtype(np.float32)))
 

@@ -68,9 +68,12 @@ def test_evaluate_agrees_with_validation_and_with_the_written_labels(home, comma
     np.testing.assert_array_equal(before.xyz, after.xyz)
     assert set(written[truth != 9]) == {2, 5, 6} and set(written[truth == 9]) == {9}
     assert 100 * (written == np.where(truth == 3, 5, truth))[truth != 9].mean() == pytest.approx(scores["oa"], abs=1e-3)
-    assert after.confidence.min() > 1 / 3 and 0 <= after.boundary.min() < after.boundary.max() <= 1
+    np.testing.assert_array_equal(after.confidence, pb_jax.predict(home / "run", home / "val.laz").confidence)
+    assert 0 <= after.boundary.min() < after.boundary.max() <= 1
     np.testing.assert_allclose(np.linalg.norm([after[f"direction_{a}"] for a in "xyz"], axis=0), 1, atol=1e-4)
-    assert "mIoU@boundary" in command("evaluate", home / "run", home / "val.laz", "--votes", 2)[1]
+    voted = json.loads(command("evaluate", home / "run", home / "val.laz", "--votes", 2, "--json")[1])
+    assert voted["protocol"]["votes"] == 2 and scores["protocol"]["votes"] == 1
+    assert "mIoU@boundary" in command("evaluate", home / "run", home / "val.laz")[1]
 
 
 def test_results_of_different_clouds_in_memory_are_pooled(home):
@@ -169,12 +172,12 @@ def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys)
 
 
 def test_a_folder_job_goes_on_after_bad_files_and_then_fails(home, bad, tmp_path, command):
-    files = [bad / "cut.laz", bad / "nan.ply", bad / "empty.laz", bad / "unclassified.las"]
+    files = [bad / "cut.laz", bad / "nan.ply", bad / "empty.laz", bad / "unclassified.las", bad / "bare.ply"]
     status, _, messages = command("predict", home / "run", *files, "--out", tmp_path)
-    assert status == 1 and [path.name for path in tmp_path.glob("[!.]*")] == ["unclassified.las"]
+    assert status == 1 and sorted(path.name for path in tmp_path.glob("[!.]*")) == ["bare.ply", "unclassified.las"]
     assert "cut off" in messages and "the file is empty" in messages and "non-finite" in messages
-    assert "ETA" in messages
-    assert messages.splitlines()[-1] == f"error: 3 of 4 files could not be labelled: {', '.join(map(str, files[:3]))}"
+    assert "file 2 of 2, ETA" in messages
+    assert messages.splitlines()[-1] == f"error: 3 of 5 files could not be labelled: {', '.join(map(str, files[:3]))}"
 
 
 def test_a_full_disk_stops_a_folder_job_at_once(home, tmp_path, command, monkeypatch):

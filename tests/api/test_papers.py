@@ -80,7 +80,7 @@ def test_sensaturban_from_stored_batches_to_the_submission(command, monkeypatch,
     blocks, prepared = write_sensaturban(tmp_path / "download"), tmp_path / "prepared"
     data_prep(monkeypatch, "sensaturban.py", tmp_path / "download", "--out", prepared, "--batches", 4, *sets(TINY))
     (tmp_path / "download").rename(tmp_path / "gone")
-    monkeypatch.setattr(sampling, "assemble", None)  # no live batch can be built
+    monkeypatch.setattr(sampling, "draw_crop", None)  # no live batch can be built
     status, _, messages = command("train", prepared, "--out", tmp_path / "run", "--steps", 6)
     assert status == 0 and "Reading 4 stored batches" in messages
     assert pb_jax.evaluate(tmp_path / "run", prepared)["protocol"]["split"] == ["val"]
@@ -110,7 +110,8 @@ def test_retro_fpn_from_download_to_scores_and_levels(command, monkeypatch, tmp_
     dataset, prepared, run = name.split("_")[0], tmp_path / "prepared", tmp_path / "run"
     clouds = WRITERS[dataset](tmp_path / "download")
     two_levels = {"model.blocks": 1, "retro.k": 4, "retro.rates": (1, 2), "retro.weights": (1, 0.5)}
-    options = ["--config", config(name), *sets(TINY | two_levels | {"crop.max_points": 256})]
+    voxels = {"batch.neighbors": None} if "minkunet" in name else {}  # their tables have a fixed width
+    options = ["--config", config(name), *sets(TINY | two_levels | voxels | {"crop.max_points": 256})]
     data_prep(monkeypatch, f"{dataset}.py", tmp_path / "download", "--out", prepared, *options)
     assert command("train", prepared, "--out", run, "--steps", 2, *options)[0] == 0
     result = pb_jax.evaluate(run, prepared, votes=2)

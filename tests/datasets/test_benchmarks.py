@@ -30,7 +30,7 @@ def prepare(tmp_path, monkeypatch):
         return SimpleNamespace(labels=labels, boundary=None, direction=None)
 
     for module in (evaluating, submitting):
-        monkeypatch.setattr(module, "load", lambda run: run)
+        monkeypatch.setattr(module, "load", lambda run, **_: run)
     monkeypatch.setattr(evaluating, "predicted_cells", predicted_cells)
 
     def run_script(dataset, changes, *options):

@@ -90,7 +90,8 @@ def test_a_missing_download_names_the_file_and_the_answer(served):
 
 
 def test_a_cache_that_cannot_be_written_is_named(served, tmp_path):
-    (tmp_path / "cache").touch()
+    (tmp_path / "cache").mkdir(exist_ok=True)
+    (tmp_path / "cache" / "samples").touch()
     with pytest.raises(InputError, match="samples: cannot be written"):
         sample_tiles()
 

@@ -94,7 +94,7 @@ def test_a_stale_command_would_be_noticed(text):
 @pytest.mark.parametrize("page", manual.PAGES)
 def test_an_option_named_alone_belongs_to_the_command_or_to_a_script_of_its_page(page):
     spans = [span for span in manual.code("inline", [page]) if span.text.startswith("--")]
-    named = {word for span in spans for word in span.words if word.startswith("--")}
+    named = {word.partition("=")[0] for span in spans for word in span.words if word.startswith("--")}
     named -= {"--help"}.union(*map(options_of, SUBCOMMANDS.values()))
     for line in of("python"):
         if named and line.page == page and len(line.words) > 2 and line.words[1] != "-m":

@@ -13,10 +13,11 @@ import pytest
 
 import pb_jax
 from pb_jax import PointCloud, read_cloud
+from pb_jax.api.planning.settling import class_table
 from pb_jax.cli import main
 from pb_jax.scenes.store import Prepared
 from pb_jax.training import loop
-from pb_jax.training.losses import Losses
+from pb_jax.training.step import train_step
 from tests.docs import manual
 from tests.docs.parsing import parse
 from tests.helpers import TINY, village
@@ -43,6 +44,12 @@ def tile(seed, rare, east=0.0):
     return PointCloud(cloud.xyz + np.array([east, 0, 0]), cloud.fields)
 
 
+def standing_still(state, batch, moment, experiment, turn):
+    """Traces the step, which shows that its parts fit, and neither compiles nor runs it."""
+    _, losses = train_step.eval_shape(state, batch, moment, experiment, turn)
+    return state, dict.fromkeys(losses, 0.0)
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory, quick_compile):
     """The reader's files and runs. While it lives, every training is of a tiny network and a few steps."""
@@ -67,7 +74,7 @@ def home(tmp_path_factory, quick_compile):
             for name in ("runs/aerial", "runs/guided", "runs/baseline", "RUN"):
                 shutil.copytree("runs/mine", name)
         # A run with other classes would compile a step of its own. It does all else, but its weights stand still.
-        patch.setattr(loop, "train_step", lambda state, *_: (state, Losses(*np.zeros(len(Losses._fields)))))
+        patch.setattr(loop, "train_step", standing_still)
         yield home
 
 
@@ -84,7 +91,7 @@ def layers(page):
 
 def check_train(output, out, classes, val, init_from, **_):
     run = pb_jax.load(out)
-    assert run.step == STEPS and run.settings.data.classes == tuple(classes)
+    assert run.step == STEPS and run.classes == class_table(classes)
     assert run.settings.model.width == TINY["model.width"]
     assert ("val_miou" in Path(out, "metrics.jsonl").read_text()) == bool(val)
     if init_from:
@@ -223,7 +230,8 @@ def test_bringing_a_data_set(code, tmp_path, monkeypatch):
     execute(code)
     prepared = Prepared.open(Path("prepared"))
     assert [(one.name, one.group) for one in prepared.scenes] == [("north/a", "north"), ("south/a", "south")]
-    assert prepared.settings.data.holdout == ("north",) and pb_jax.inspect("prepared")["points"] == 2 * POINTS
+    assert prepared.settings.provisional.data.holdout == ("north",)
+    assert pb_jax.inspect("prepared")["points"] == 2 * POINTS
 
 
 @snippet("formats.md", "read_cloud(")

@@ -32,10 +32,8 @@ def test_random_clouds_come_back_whatever_the_chunk_size(kind, make_file, random
 def test_labelled_copies(kind, make_file, random_columns, predict, small_chunks, tmp_path, suffix, field):
     source = make_file(kind, columns := random_columns(0, 40))
     target = tmp_path / "out" / (f"copy{suffix}" if suffix else labelled_name(source))
-    fields = predict(source, target, codes=(1, 200), field=field, keep_codes=(7, 8))
-    kept = np.isin(columns["label"], (7, 8))
-    assert kept.any()
-    fields["guess" if field else "label"] = np.where(kept, columns["label"], fields.pop("label"))
+    fields = predict(source, target, codes=(1, 200), field=field)
+    fields["guess" if field else "label"] = fields.pop("label")
     assert_points(read_cloud(target), columns | fields)
 
 
@@ -66,7 +64,7 @@ def test_segment_holds_classes_only_on_request(kind, make_file, random_columns, 
 def test_a_cloud_without_labels_gains_them(kind, make_file, random_columns, predict, tmp_path):
     columns = {axis: random_columns(0, 9)[axis] for axis in "xyz"}
     target = tmp_path / "out" / labelled_name(source := make_file(kind, columns))
-    fields = predict(source, target, keep_codes=[7])
+    fields = predict(source, target)
     assert_points(read_cloud(target), columns | fields)
 
 

@@ -127,5 +127,5 @@ def test_errors_and_warnings_name_their_run(make_run, stored, monkeypatch):
 
     monkeypatch.setattr(reporting, "evaluate", warning_first)
     assert "run: the cloud is odd" in pb_jax.report(stored / "run", data=stored / "cloud.ply").content.decode()
-    with pytest.raises(InputError, match=r"cannot score the run run: .*needs the field 'intensity'"):
+    with pytest.raises(InputError, match=r"cannot score the run run: .*array 0: has no labels"):
         pb_jax.report([stored / "run", make_run("other")], data=np.random.default_rng(0).random((50, 3)))

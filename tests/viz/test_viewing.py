@@ -108,6 +108,7 @@ def test_the_command_needs_no_jax_without_a_run(stored, tmp_path):
 
 def test_the_page_says_that_a_cloud_is_unlike_the_training_data(stored):
     cloud = pb_jax.read_cloud(stored / "cloud.ply")
-    assert b"Warning:" not in pb_jax.view(cloud, run=stored / "run").content
+    assert b"is unfinished, at step 117" in pb_jax.view(cloud, run=stored / "run").content
+    assert b"Warning:" not in pb_jax.view(cloud, run=pb_jax.load(stored / "run")).content  # only loading warns of that
     sparse = PointCloud(20 * cloud.xyz, cloud.fields)
     assert b"is unlike the training data" in pb_jax.view(sparse, run=stored / "run").content

@@ -131,7 +131,7 @@ def copy(stream: BinaryIO, out: BinaryIO, prediction: PredictedFields) -> None:
     header = _read_header(stream)
     places = prediction.places(header.types)
     usual = np.dtype("<u4")  # what PCL expects of a label
-    new = {prediction.field: records.label_type(header.types.get(prediction.field, usual), prediction.written_codes)}
+    new = {prediction.field: records.label_type(header.types.get(prediction.field, usual), prediction.codes)}
     new |= dict.fromkeys(places.values(), np.dtype("<f4"))
     types = header.types | new
     meta = optional("pypcd4", "pcd", stream.name).MetaData(

@@ -134,7 +134,7 @@ def _place(
     """Return the extras' names, each written field's offset in the old point and type, and new descriptors."""
     earlier = _bare_floats(header)
     places = prediction.places(field_decoders(header).keys() - earlier.keys())
-    code_type = np.dtype(np.uint8 if all(0 <= code <= 255 for code in prediction.written_codes) else np.int32)
+    code_type = np.dtype(np.uint8 if all(0 <= code <= 255 for code in prediction.codes) else np.int32)
     types: dict[str, np.dtype] = {} if prediction.field == LABEL else {prediction.field: code_type}
     types |= dict.fromkeys(places.values(), np.dtype(np.float32))
     slots, added, end = {}, list[ExtraBytesStruct](), header.point_size
