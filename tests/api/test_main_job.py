@@ -172,7 +172,7 @@ def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys)
 
 
 def test_a_folder_job_goes_on_after_bad_files_and_then_fails(home, bad, tmp_path, command):
-    files = [bad / "cut.laz", bad / "nan.ply", bad / "empty.laz", bad / "unclassified.las", bad / "bare.ply"]
+    files = [bad / "cut.laz", bad / "empty.laz", bad / "nan.ply", bad / "unclassified.las", bad / "bare.ply"]
     status, _, messages = command("predict", home / "run", *files, "--out", tmp_path)
     assert status == 1 and sorted(path.name for path in tmp_path.glob("[!.]*")) == ["bare.ply", "unclassified.las"]
     assert "cut off" in messages and "the file is empty" in messages and "non-finite" in messages

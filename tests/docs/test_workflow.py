@@ -126,6 +126,10 @@ def check_prepare(output, out, batches, **_):
     assert Path(out, "batches/batches.json").exists() == bool(batches)
 
 
+def check_export(output, run, out, **_):
+    jax.tree.map(np.testing.assert_array_equal, pb_jax.load(out).variables, pb_jax.load(run).variables)
+
+
 def check_view(output, out, run, truth, field, **_):
     expected = {"Truth", "Prediction", "Errors"} if run or truth or field else {"Classes"}
     of_model = {"Confidence", "Boundary", "Direction"} if run else set()
@@ -170,7 +174,7 @@ def test_every_python_block_has_a_test():
     assert [str(block) for block in manual.code("python") if block not in SNIPPETS] == []
 
 
-@snippet("api.md", "pb_jax.train(")
+@snippet("api.md", "pb_jax.read_cloud(")
 def test_training_scoring_and_predicting(code, folder, capsys):
     shutil.rmtree("runs/mine")
     names = execute(code)
@@ -180,7 +184,46 @@ def test_training_scoring_and_predicting(code, folder, capsys):
     assert names["labels"].shape == names["confidence"].shape == names["boundary"].shape == (POINTS,)
 
 
-@snippet("api.md", "class Mine")
+@snippet("api.md", "probabilities=True")
+def test_probabilities_and_features(code, folder):
+    names = execute(code, pb_jax=pb_jax)
+    assert names["found"].probabilities.shape == (POINTS, 4) and len(names["found"].features) == POINTS
+    np.testing.assert_array_equal(names["doubtful"], names["found"].confidence < 0.6)
+
+
+def own_backbone():
+    """The names that the manual's encoder and loss define, without the lines that train it."""
+    (block,) = (one.text for one in manual.code("python", ["docs/api.md"]) if "def small_logits" in one.text)
+    return execute(block.partition("run = ")[0])
+
+
+@snippet("api.md", "def small_logits")
+def test_an_own_encoder_is_trained_scored_and_labels(code, folder):
+    assert len(code.splitlines()) <= 40
+    names = execute(code)
+    assert names["run"].settings.model.backbone.endswith(":Mine") and names["scores"]["points"] == POINTS
+    assert "small_loss" in Path("runs/own/metrics.jsonl").read_text()
+    check_predict("", names["run"], ["tile.laz"], "own.laz", None)
+
+
+@snippet("api.md", "pb_jax.batches(")
+def test_an_own_loop(code, folder, monkeypatch):
+    batches, short = pb_jax.batches, {"overrides": TINY | {"train.steps": STEPS}}
+    monkeypatch.setattr(pb_jax, "batches", lambda data, **options: batches(data, **options | short))
+    names = execute(code, **own_backbone())
+    run, first = pb_jax.load("own.pbjax", backbone=names["Mine"]), names["batches"].initial_variables()
+    jax.tree.map(np.testing.assert_array_equal, run.variables, names["variables"])
+    assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, first, run.variables)["params"]["encoder"]))
+
+
+@snippet("api.md", "pb_jax.Feature(")
+def test_own_features_and_augmentations(code, folder):
+    assert execute(code, pb_jax=pb_jax)["run"].settings.data.features[-1] == "brightness"
+    custom = json.loads(Path("runs/bright/run.json").read_text())["custom"]
+    assert custom == {"features": ["brightness"], "augmentations": ["stretch"]}
+
+
+@snippet("api.md", "import make_targets")
 def test_the_foreign_encoder_has_the_right_gradients(code, quick_compile):
     assert len([line for line in code.splitlines() if line]) <= 30
     with jax.numpy_rank_promotion("allow"):
