@@ -22,12 +22,16 @@ Counts = dict[str, np.ndarray]
 
 
 def raw_confusion(scene: Scene, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Return the confusion matrix of a scene's raw points, each of which takes the label [M] of its cell."""
-    parts = (
-        metrics.confusion_matrix(raw["label"], mapped.gather(labels, raw["cell"]), classes)
-        for raw in scene.raw_chunks()
-    )
-    return sum(parts, np.zeros((classes, classes), np.int64))
+    """Return the confusion matrix of a scene's raw points, each of which takes the label [M] of its cell.
+
+    The label −1 marks a cell that no crop saw, as when validation samples a large cloud. Its points are not counted.
+    """
+    confusion = np.zeros((classes, classes), np.int64)
+    for raw in scene.raw_chunks():
+        predicted = mapped.gather(labels, raw["cell"])
+        seen = predicted != -1
+        confusion += metrics.confusion_matrix(raw["label"][seen], predicted[seen], classes)
+    return confusion
 
 
 def near_boundaries(points: np.ndarray, labelings: Sequence[np.ndarray], radius: float) -> np.ndarray:

@@ -33,3 +33,11 @@ def test_a_block_larger_than_a_tile_stays_whole(tmp_path, monkeypatch):
     monkeypatch.setattr(tiles, "TILE_CELLS", 10)
     ((rows, own),) = tiles.scene_tiles(scene)
     assert len(rows) == own.sum() == len(scene)
+
+
+def test_cells_that_validation_did_not_see_are_not_counted(tmp_path):
+    scene = scene_of(village(points=500, side=7), village_experiment(), tmp_path / "scene")
+    raw, labels = scene.raw(slice(None)), np.where(np.arange(len(scene)) % 2, -1, 1)
+    truth = raw["label"][(raw["cell"] % 2 == 0) & (raw["label"] >= 0)]
+    expected = np.outer(np.bincount(truth, minlength=3), [0, 1, 0])
+    np.testing.assert_array_equal(tally.raw_confusion(scene, labels, 3), expected)
