@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow notebooks lint
+.PHONY: demo test test-slow notebooks lint wheel
 
 demo: $(VENV)/.base
 	$(BIN)/pb-jax demo
@@ -21,6 +21,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Without the rm, modules that an earlier build left behind would be packed too.
+wheel: | $(BIN)/pip
+	rm -rf build
+	$(BIN)/pip wheel -q --no-deps --wheel-dir dist .
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

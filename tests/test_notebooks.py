@@ -4,6 +4,8 @@ import importlib.util
 import runpy
 import shutil
 import subprocess
+import sys
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
@@ -49,7 +51,13 @@ def test_the_install_cell_keeps_numpy_and_upgrades_jax_with_its_plugin(monkeypat
     assert command[command.index("-q") + 1 :] == [f"numpy=={np.__version__}", *jax, "pb-jax @ git+file:///copy"]
 
 
-def test_the_placeholder_is_refused_unless_the_package_is_there(monkeypatch):
-    assert run_install_cell(monkeypatch, "https://example.invalid/x", ["pb_jax"]) == []
+def test_the_install_cell_asks_for_a_wheel_once_if_it_has_no_address(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert run_install_cell(monkeypatch, "", ["pb_jax"]) == []
     with pytest.raises(RuntimeError, match="Set REPOSITORY"):
-        run_install_cell(monkeypatch, "https://example.invalid/x")
+        run_install_cell(monkeypatch, "")
+    wheel = tmp_path / "pb_jax-1.0-py3-none-any.whl"
+    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "google.colab.files", SimpleNamespace(upload=lambda: wheel.touch(exist_ok=False)))
+    assert [run_install_cell(monkeypatch, "")[0][-1] for _ in range(2)] == [wheel.name] * 2
+    assert run_install_cell(monkeypatch, "file:///copy")[0][-1] == "pb-jax @ git+file:///copy"

@@ -199,7 +199,7 @@ def own_backbone():
 
 @snippet("api.md", "def small_logits")
 def test_an_own_encoder_is_trained_scored_and_labels(code, folder):
-    assert len(code.splitlines()) <= 40
+    assert len([line for line in code.splitlines() if line]) < 40
     names = execute(code)
     assert names["run"].settings.model.backbone.endswith(":Mine") and names["scores"]["points"] == POINTS
     assert "small_loss" in Path("runs/own/metrics.jsonl").read_text()
