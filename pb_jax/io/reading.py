@@ -102,7 +102,7 @@ def stored_array(cloud: PointCloud, name: str) -> Source:
         raise InputError(f"{name}: xyz must have the shape [N, 3], not {list(xyz.shape)}")
     if LABEL not in cloud.fields:
         require_one_label(name, cloud.fields)
-    fields = {}
+    fields: dict[str, np.ndarray] = {}
     for given, standard in zip(cloud.fields, canonical_names(cloud.fields, AXES), strict=True):
         values = _numeric(name, given, cloud.fields[given])
         if values.shape[:1] != (len(xyz),) or values.ndim > (1 if standard == LABEL else 2):
