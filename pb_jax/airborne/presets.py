@@ -8,8 +8,8 @@ import numpy as np
 
 from pb_jax.airborne import roofs
 from pb_jax.airborne.landscape import Landscape
-from pb_jax.airborne.structures import StructureClasses
-from pb_jax.airborne.suitability import suitable_structures
+from pb_jax.airborne.structures import LasClasses
+from pb_jax.airborne.suitability import suit_buildings
 from pb_jax.config import Draft, Settings, extras
 from pb_jax.data.builtin_features import FEATURES
 from pb_jax.data.calibrate import CropSize, calibrate, sample_crops
@@ -23,20 +23,22 @@ _LANDSCAPE = extras.declared(Landscape, "augment")
 SETTINGS = _LANDSCAPE | {"data.roofs": bool}  # the type of each setting that only this package reads
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "generic": {"data.layers": 1, "augment.thin_probability": 0.0},
+    "generic": {"data.layers": 1, "augment.thin_probability": 0.0, "augment.densities": (4.0, 64.0)},
     "airborne": {
         "data.layers": 2,
-        "data.roofs": True,
-        "augment.slope": 0.6,
-        "augment.lower": 0.35,
-        "augment.pitch": 0.3,
-        "augment.banks": 0.35,
         "augment.thin_probability": 0.4,
+        "augment.densities": (0.5, 20.0),
+        "augment.slope": 0.6,
+        "augment.landforms": 0.25,
+        "augment.noise": 0.08,
+        "augment.strips": 0.3,
+        "augment.outliers": 0.3,
     },
 }
-CROP_SIZES = {"generic": CropSize(32, 4096), "airborne": CropSize(45, 8192)}
+_CROP_SIZES = {"generic": CropSize(32, 4096), "airborne": CropSize(45, 8192)}
+_RAW_CROP_SIZE = CropSize(30, 3072)
 
-_HOUSES, _YARDS = 0.6, 0.4  # the shares of crops that get them
+_TOWNS, _HALLS = 0.25, 0.08  # the shares of crops that get them
 _LEAST_SPACING, _LEAST_WIDTH = 0.08, 10.0  # metres
 _SAMPLE_CROPS = 16
 
@@ -56,25 +58,32 @@ def feature_set(settings: Settings, custom: tuple[tuple[str, Feature], ...] = ()
 
 def landscape(settings: Settings) -> Landscape:
     """Return the augmentation that `settings` ask for. With none of its settings, it leaves a crop as it is."""
-    return Landscape(StructureClasses.of(settings.data.classes), **extras.arguments(settings.extras(), _LANDSCAPE))
+    return Landscape(LasClasses.of(settings.data.classes), **extras.arguments(settings.extras(), _LANDSCAPE))
 
 
 def calibrated(draft: Draft, scenes: Sequence[Scene], pipeline_of: Callable[[Settings], Pipeline]) -> Settings:
-    """Switch on the generated structures that suit `scenes`, and then measure all settings that are still unset."""
+    """Switch on the generated buildings that suit `scenes`, and then measure all settings that are still unset."""
     data = draft.provisional.data
     landscape(draft.provisional).check()
-    if data.preset == "airborne":
-        still = {"crop.radius": CROP_SIZES["airborne"].radius(data.grid)}
-        plain = draft.filled(still).provisional.model_copy(update={"augment": Settings().augment})
-        crops = sample_crops(replace(pipeline_of(plain), augmentations=()), scenes, _SAMPLE_CROPS)
-        houses, yards = suitable_structures(data, crops)
-        draft = draft.filled({"augment.houses": _HOUSES * houses, "augment.yards": _YARDS * yards})
-    return calibrate(draft, scenes, pipeline_of, CROP_SIZES[data.preset])
+    size = crop_size(data.preset, draft.provisional.model.raw_points)
+    if data.preset == "airborne" and not {"augment.towns", "augment.halls"} <= draft.flat().keys():
+        plain = draft.filled({"crop.radius": size.radius(data.grid)}).provisional
+        plain = plain.model_copy(update={"augment": Settings().augment})
+        suited = suit_buildings(
+            data, sample_crops(replace(pipeline_of(plain), augmentations=()), scenes, _SAMPLE_CROPS)
+        )
+        draft = draft.filled({"augment.towns": _TOWNS * suited, "augment.halls": _HALLS * suited})
+    return calibrate(draft, scenes, pipeline_of, size)
+
+
+def crop_size(preset: str, raw_points: bool) -> CropSize:
+    """Return the size of a crop whose radius is not stated."""
+    return _RAW_CROP_SIZE if raw_points else _CROP_SIZES[preset]
 
 
 def describe(settings: Settings) -> None:
-    """Say which generated structures training uses, if any."""
+    """Say which generated buildings training uses, if any."""
     own = landscape(settings)
-    chances = {"houses": own.houses, "yards": own.yards}
+    chances = {"towns": own.towns, "halls": own.halls}
     if made := [f"{name} on {chance:.0%} (augment.{name})" for name, chance in chances.items() if chance]:
-        say(f"Generated structures are put on the crops: {', '.join(made)}")
+        say(f"Generated buildings are put on the crops: {', '.join(made)}")

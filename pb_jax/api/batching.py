@@ -60,7 +60,7 @@ class Batches:
         variables = {"batch_stats": {}, **variables}
         if not self._experiment.fits(variables):
             raise InputError("the variables must have the same names and shapes as those of initial_variables()")
-        seen = profile(self._data.training, self._experiment.pipeline.features)
+        seen = profile(self._data.training, self._experiment.pipeline)
         return Run(Path("(in memory)"), self._experiment, variables, self.settings.train.steps or 0, seen)
 
 

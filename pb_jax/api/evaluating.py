@@ -17,7 +17,7 @@ from pb_jax.evaluation import tally
 from pb_jax.inference.network import CellPrediction
 from pb_jax.io import ReadOptions
 from pb_jax.runs import Run
-from pb_jax.scenes.scene import Scene
+from pb_jax.scenes.scene import BLOCK_CELLS, Scene
 from pb_jax.system.status import progress_bar
 
 _POOLED_PARTS = {
@@ -30,7 +30,9 @@ _POOLED_PARTS = {
 }
 
 
-def predicted_scenes(run: Run, scenes: Sequence[Scene], votes: int) -> Iterator[tuple[Scene, CellPrediction]]:
+def predicted_scenes(
+    run: Run, scenes: Sequence[Scene], votes: int, wanted: tuple[str, ...] = ()
+) -> Iterator[tuple[Scene, CellPrediction]]:
     """Yield each scene with the results for its cells, one at a time and under one progress bar."""
     total, finished = sum(scene.points for scene in scenes), 0
 
@@ -39,7 +41,7 @@ def predicted_scenes(run: Run, scenes: Sequence[Scene], votes: int) -> Iterator[
 
     with progress_bar("Predicting") as show:
         for scene in scenes:
-            yield scene, predicted_cells(run, scene, votes, on_progress)
+            yield scene, predicted_cells(run, scene, votes, on_progress, wanted)
             finished += scene.points
 
 
@@ -48,6 +50,7 @@ def evaluate(
     data: Data,
     *,
     votes: int = 1,
+    radius: float | None = None,
     backbone: BackboneLike = None,
     columns: Columns = None,
     up: str | None = None,
@@ -58,7 +61,9 @@ def evaluate(
     Args:
         run: A trained model, or its folder.
         data: Files, folders, prepared folders, `PointCloud`s or `(xyz, labels)` pairs; one, or a list.
-        votes, columns, up, units: As for `predict`.
+        radius: How near to another label, in metres, a point is at a boundary. Default: 1.25 cells for a model of
+            raw points, and else 2.5.
+        votes, backbone, columns, up, units: As for `predict`.
 
     Returns:
         A dictionary with `oa`, `miou`, `macc` and each class's `iou` in percent, and `boundary`, `confusion` and
@@ -70,14 +75,16 @@ def evaluate(
     run = load(run, backbone=backbone)
     found = Inputs.of(data, ReadOptions(columns, up, units)).labelled(run.classes)
     settings, classes = run.settings, run.classes
+    radius = tally.boundary_radius(settings) if radius is None else radius
+    if not 0 < radius <= (widest := BLOCK_CELLS * settings.data.grid):
+        raise InputError(f"the radius of boundaries must be above 0 and at most {widest:g} m, not {radius}")
     # A benchmark's own rule holds even for a run whose config did not ask for it.
     score_absent = any(
         one.data.score_absent for one in (settings, *(each.settings.provisional for each in found.prepared))
     )
 
     def counts_of(scene: Scene, cells: CellPrediction) -> tally.Counts:
-        subsampled = settings.data.subsample and settings.data.layers == 1
-        return tally.scene_counts(scene, cells.labels, cells.boundary, cells.direction, len(classes), subsampled)
+        return tally.scene_counts(scene, cells.labels, cells.boundary, cells.direction, settings, radius)
 
     def split_name(scene: Scene) -> str:
         """Every call has an "array 0", so a cloud in memory is named by its content."""
@@ -91,11 +98,11 @@ def evaluate(
         if not scenes:
             raise InputError(f"{data}: holds no labelled clouds")
         ignored = report_classes("Scoring", scenes, classes)
-        counts = tally.summed(itertools.starmap(counts_of, predicted_scenes(run, scenes, votes)))
-    radius = round(tally.BOUNDARY_RADIUS_CELLS * scenes[0].grid, 9)
+        counts = tally.summed(itertools.starmap(counts_of, predicted_scenes(run, scenes, votes, ("streams",))))
     protocol = {
         "split": list(dict.fromkeys(map(split_name, scenes))),
         "scored_on": "raw points",
+        "boundaries_on": "raw points" if settings.model.raw_points else "the grid",
         "votes": votes,
         "checkpoint": "last",
         "step": run.step,

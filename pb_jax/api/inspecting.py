@@ -69,7 +69,7 @@ def inspect(
         "maximum": np.max([one.bounds[1] for one in clouds], axis=0).tolist(),
         "spacing": round(float(np.median([one.spacing for one in clouds])), 4),
         "proposed": proposed
-        | {"crop.radius": presets.CROP_SIZES[proposed["data.preset"]].radius(proposed["data.grid"])},
+        | {"crop.radius": presets.crop_size(proposed["data.preset"], raw_points=True).radius(proposed["data.grid"])},
     }
 
 

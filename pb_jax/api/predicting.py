@@ -1,11 +1,12 @@
 """`predict`: labels for every raw point, in the input's order."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,10 +17,13 @@ from pb_jax.api.loading import BackboneLike, load
 from pb_jax.data import profile
 from pb_jax.errors import InputError
 from pb_jax.inference.network import CellPrediction, predict_scene
+from pb_jax.inference.raw_points import predict_points
 from pb_jax.io import DEFAULT_OPTIONS, LABEL, ReadOptions, Source, write_labelled
 from pb_jax.runs import Run
-from pb_jax.scenes.prepare import Context, write_scene
+from pb_jax.scenes.blocks import BlockCloud
+from pb_jax.scenes.prepare import Context, Tally, read_records, record_dtype, write_scene
 from pb_jax.scenes.scene import Scene
+from pb_jax.scenes.tiling import read_spill
 from pb_jax.surveys.job import FolderJob
 from pb_jax.surveys.kept_codes import Fields, KeepCodes, KeepRule, KeptCodes
 from pb_jax.surveys.paths import targets_of
@@ -70,7 +74,12 @@ class Request(NamedTuple):
     @property
     def wanted(self) -> tuple[str, ...]:
         """The optional parts of a `CellPrediction` that it needs."""
-        parts = {"coarse": self.levels, "probabilities": self.probabilities, "features": self.features}
+        parts = {
+            "streams": self.extras,
+            "coarse": self.levels,
+            "probabilities": self.probabilities,
+            "features": self.features,
+        }
         return tuple(name for name, asked in parts.items() if asked)
 
 
@@ -224,23 +233,46 @@ def labelled(
     `confidence`, `boundary` and `direction_x`, `_y`, `_z`.
     """
     _check_request(run, request.votes, request.levels)
-    features = run.experiment.pipeline.features
-    with inputs.scratch_folder() as scratch:  # not the cache: a survey is labelled once, and would fill the disk
-        kept = KeptCodes(source, run.classes, request.keep, scratch / "codes")
+    with ExitStack() as stack:
+        kept = stack.enter_context(closing(KeptCodes(source, run.classes, request.keep)))
         try:
-            write_scene(kept.source, features.preparation(labelled=False), scratch / "scene", cores(), context)
+            cloud = _gathered(run, kept.source, context, stack)
         except OnlyNoise:
-            scene, cells = None, _blank_cell(run, request)
+            cells, rows_of = _blank_cell(run, request), _rows_in(None)
         else:
-            features.check(scene := Scene(scratch / "scene", source.name), run.settings)
-            cells = predicted_cells(run, scene, request.votes, on_progress, request.wanted)
+            run.experiment.pipeline.features.check(cloud, run.settings)
+            cells = predicted_cells(run, cloud, request.votes, on_progress, request.wanted)
+            rows_of = _rows_in(cloud)
+            del cloud  # the points of a `BlockCloud` are no longer needed
         kept.report_kept()
-        yield functools.partial(kept.expand, functools.partial(_output_fields, run, scene, cells, request)), kept
+        yield functools.partial(kept.expand, functools.partial(_output_fields, run, rows_of, cells, request)), kept
+
+
+def _gathered(run: Run, source: Source, context: Context | None, stack: ExitStack) -> Scene | BlockCloud:
+    """Read `source` into the form that the model labels. Not into the cache, which a survey would fill."""
+    preparation = run.experiment.pipeline.features.preparation(labelled=False)
+    if not run.settings.model.raw_points:
+        folder = stack.enter_context(inputs.scratch_folder()) / "scene"
+        write_scene(source, preparation, folder, cores(), context)
+        return Scene(folder, source.name)
+    tally, dtype = Tally(), record_dtype(len(preparation.fields))
+    margins = (chunk for path in (context.margins if context else ()) for chunk in read_spill(path, dtype))
+    chunks = itertools.chain(read_records(source, preparation.fields, tally=tally), margins)
+    return BlockCloud(source.name, chunks, preparation.fields, preparation.grid, tally)
+
+
+def _rows_in(cloud: Scene | BlockCloud | None) -> Callable[[slice], np.ndarray | slice]:
+    """Return the function from some raw points to the rows of their results."""
+    return (lambda rows: cloud.raw(rows)["cell"]) if isinstance(cloud, Scene) else _same_rows
+
+
+def _same_rows(rows: slice) -> slice:
+    return rows
 
 
 def predicted_cells(
     run: Run,
-    scene: Scene,
+    scene: Scene | BlockCloud,
     votes: int,
     on_progress: Callable[[float], object] | None = None,
     wanted: tuple[str, ...] = (),
@@ -255,8 +287,9 @@ def predicted_cells(
             return predicted_cells(run, scene, votes, lambda done: show(done, scene.name), wanted)
     if run.profile and (found := profile.differences(run.profile, scene, run.experiment.pipeline.features)):
         warn(f"{scene.name} is unlike the training data, so its labels may be poor: {'; '.join(found)}")
-    with memory_advice("a run's batch.capacities are fixed, so predict on the CPU with JAX_PLATFORMS=cpu"):
-        return predict_scene(scene, run.variables, run.experiment, votes, on_progress=on_progress, wanted=wanted)
+    with memory_advice("a run's batch shapes are fixed, so predict on the CPU with JAX_PLATFORMS=cpu"):
+        predict_all: Any = predict_scene if isinstance(scene, Scene) else predict_points
+        return predict_all(scene, run.variables, run.experiment, votes, on_progress=on_progress, wanted=wanted)
 
 
 def _check_request(run: Run, votes: int, levels: bool) -> None:
@@ -279,23 +312,26 @@ def _blank_cell(run: Run, request: Request) -> CellPrediction:
     )
 
 
-def _output_fields(run: Run, scene: Scene | None, cells: CellPrediction, request: Request, rows: slice) -> Fields:
-    """Return the requested fields for the scene's raw points at `rows`."""
-    cell, codes = np.empty(0, np.int32) if scene is None else scene.raw(rows)["cell"], run.classes.written_codes
-    fields = {LABEL: codes[mapped.gather(cells.labels, cell)]}
+def _output_fields(
+    run: Run, rows_of: Callable[[slice], np.ndarray | slice], cells: CellPrediction, request: Request, rows: slice
+) -> Fields:
+    """Return the requested fields for the raw points at `rows`."""
+    at, codes = rows_of(rows), run.classes.written_codes
+
+    def columns(results: np.ndarray) -> np.ndarray:
+        return mapped.gather(results, at).T
+
+    fields = {LABEL: codes[columns(cells.labels)]}
     if cells.coarse is not None:
-        fields |= {f"level_{n}": codes[level] for n, level in enumerate(mapped.gather(cells.coarse, cell).T, 1)}
+        fields |= {f"level_{n}": codes[level] for n, level in enumerate(columns(cells.coarse), 1)}
     if cells.probabilities is not None:
-        fields |= {
-            f"probability_{code}": own
-            for code, own in zip(codes, mapped.gather(cells.probabilities, cell).T, strict=True)
-        }
+        fields |= {f"probability_{code}": own for code, own in zip(codes, columns(cells.probabilities), strict=True)}
     if cells.features is not None:
-        fields |= {f"feature_{n}": channel for n, channel in enumerate(mapped.gather(cells.features, cell).T)}
+        fields |= {f"feature_{n}": channel for n, channel in enumerate(columns(cells.features))}
     if request.extras:
-        fields["confidence"] = mapped.gather(cells.confidence, cell)
+        fields["confidence"] = columns(cells.confidence)
         if cells.boundary is not None:
-            fields["boundary"] = mapped.gather(cells.boundary, cell)
+            fields["boundary"] = columns(cells.boundary)
         if cells.direction is not None:
-            fields |= zip(_DIRECTION, request.axes.to_input_axes(mapped.gather(cells.direction, cell)).T, strict=True)
+            fields |= zip(_DIRECTION, request.axes.to_input_axes(columns(cells.direction).T).T, strict=True)
     return fields

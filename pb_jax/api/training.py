@@ -97,7 +97,7 @@ def train(
             stated=plan.stated,
             scenes=[scene.identity for scene in found.training],
             custom=experiment.custom.names(),
-            profile=profile(found.training, experiment.pipeline.features),
+            profile=profile(found.training, experiment.pipeline),
             origin=plan.origin,
         )
         advice = "lower batch.crops (with batch.accumulate to make up for it), or set model.remat=True"

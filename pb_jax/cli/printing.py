@@ -32,7 +32,7 @@ def scores(result: Mapping[str, Any]) -> str:
             f"{result['points']:,} raw points, {protocol['votes']} vote(s), last checkpoint (step {protocol['step']})",
             table([("OA", result["oa"]), ("mIoU", result["miou"]), ("mAcc", result["macc"])]),
             table([("class", "IoU", *(f"as {name}" for name in names)), *per_class]),
-            f"On the grid, with boundaries {boundary['radius']:g} m wide:\n"
+            f"On {protocol.get('boundaries_on', 'the grid')}, with boundaries {boundary['radius']:g} m wide:\n"
             + table([(title, boundary[key]) for key, title in _BOUNDARY_TITLES.items() if key in boundary]),
         ]
     )

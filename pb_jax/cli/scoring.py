@@ -21,12 +21,15 @@ def evaluate(
     votes: Votes = 1,
     as_json: AsJson = False,
     out: ResultFile = None,
+    radius: Annotated[
+        float | None, Option(metavar="METRES", help="The width of boundaries. Default: by the grid.")
+    ] = None,
     backbone: Backbone = None,
     **keywords: Any,
 ) -> None:
     """Score a model on the raw points of labelled clouds."""
     _check_result_file(out)
-    _show_scores(pb_jax.evaluate(run, data, votes=votes, backbone=backbone, **keywords), as_json, out)
+    _show_scores(pb_jax.evaluate(run, data, votes=votes, radius=radius, backbone=backbone, **keywords), as_json, out)
 
 
 def pool(

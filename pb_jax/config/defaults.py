@@ -24,13 +24,28 @@ DERIVED = (
 
 # Each of the two is laid over the values in `settings.py`, and neither reads the other. `None` means "derive it".
 PAPER: dict[str, Any] = dict.fromkeys(DERIVED) | {"model.point_stem": False}
-DEFAULTS: dict[str, Any] = dict.fromkeys(DERIVED) | {
+
+# These depend on whether the model labels raw points or cells.
+ON_RAW_POINTS: dict[str, Any] = {
+    "data.subsample": False,
+    "data.layers": 1,
+    "data.direction_reach": 1.25,
+    "augment.thin_probability": 0.7,
+    "augment.drop_probability": 0.35,
+}
+ON_CELLS: dict[str, Any] = {"data.subsample": True, "data.direction_reach": 2.5, "augment.drop_probability": 0.2}
+
+DEFAULTS: dict[str, Any] = dict.fromkeys([*DERIVED, *ON_RAW_POINTS]) | {
     "data.preset": None,
-    "data.layers": None,
+    "augment.densities": None,
+    "data.boundary_on": "crop",
     "crop.balance": 1.0,
-    "augment.thin_probability": None,
-    "augment.drop": ("rgb", "intensity", "returns"),
+    "augment.drop": ("rgb", "intensity", "returns", "echoes"),
+    "model.backbone": "edgemax",
+    "model.raw_points": None,
+    "model.direction_head": "vector",
     "model.light_streams": True,
     "loss.jaccard": 1.0,
     "loss.balance": 0.35,
+    "optimizer.name": None,
 }

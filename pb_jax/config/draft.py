@@ -52,7 +52,9 @@ class Draft:
                 "data.channels": (),
                 "batch.packs": own.batch.accumulate,
                 "batch.crops": max(own.batch.capacities, default=0) / own.crop.max_points or None,
-                "model.r": round(2.5 * own.data.grid, 9),  # the paper's 0.125 m at a 5 cm grid
+                # The paper has 0.125 m at a 5 cm grid. Raw points lie among cells that are half as far apart.
+                "model.r": round((1.0 if own.model.raw_points else 2.5) * own.data.grid, 9),
+                "optimizer.name": "muon" if own.model.backbone == DEFAULTS["model.backbone"] else "adamw",
                 "retro.height": own.model.levels,
                 "predict.max_points": own.crop.max_points,
             }

@@ -60,7 +60,8 @@ class DataSettings(_Section):
     subsample: bool = True  # off: every raw point is kept, and the grid is only a length scale
     normal_neighbors: Annotated[int, Field(ge=3, le=128)] = 10
     boundary_neighbors: Annotated[int, Field(ge=2, le=128)] = 4  # the point itself included
-    boundary_on: Literal["grid", "raw"] = "grid"
+    boundary_on: Literal["grid", "raw", "crop"] = "grid"  # "crop": found in each crop, after augmentation
+    direction_reach: Annotated[float, Field(gt=0, le=16)] = 1.25  # cells; with "crop", directions are learnt this near
     zero_boundary_direction: bool = False
     holdout: Annotated[tuple[str, ...], _Listed] = ()  # derived: groups of a data set that validate
     score_absent: bool = False  # a class that the truth lacks counts in mIoU as zero, as on SemanticKITTI
@@ -77,6 +78,7 @@ class CropSettings(_Section):
     keep: Literal["nearest", "random"] = "nearest"  # which points a training crop above max_points keeps
     voxels: bool = False  # one random point in each cell of the grid, after augmentation
     balance: Fraction = 0.0  # 0: centres spread evenly in space; 1: evenly over the classes
+    cloud_balance: Fraction = 0.0  # 0: a cloud is drawn by its size; 1: all clouds equally often
 
 
 class BatchSettings(_Section):
@@ -88,6 +90,7 @@ class BatchSettings(_Section):
     whole: Fraction = 0.5  # the share of neighbourhoods that the measured table widths leave uncut
     capacities: Annotated[tuple[Capacity, ...], _Listed] = ()  # derived; points in a pack, per level
     neighbors: Annotated[tuple[PositiveInt, ...], _Listed] = ()  # derived; table width, per level
+    raw_share: PositiveFloat = 0.75  # with model.raw_points: the raw points in a pack, as a share of its cells
 
 
 class AugmentSettings(_Section):
@@ -101,6 +104,11 @@ class AugmentSettings(_Section):
     jitter: NonNegativeFloat = 0.001  # metres
     elastic: tuple[tuple[PositiveFloat, NonNegativeFloat], ...] = ()  # (cell in metres, gain)
     thin_probability: Fraction = 0.0
+    densities: tuple[PositiveFloat, PositiveFloat] = (
+        4.0,
+        64.0,
+    )  # with model.raw_points: points on a square of the grid
+    mirror: Fraction = 0.0  # likewise: the chance that a cloud goes on past its edges as its mirror image
     thin_shares: tuple[Share, Share] = (0.0, 0.6)  # least and most of the points that a thinned crop loses
     mix: Fraction = 0.0  # the chance that a crop is two, overlaid
     contrast: Fraction = 0.0  # the chance that colours are stretched
@@ -116,6 +124,8 @@ class ModelSettings(_Section):
 
     backbone: str = "kpconv"  # a built-in name, or "package.module:Name"
     levels: Annotated[int, Field(ge=2, le=8)] = 5
+    raw_points: bool = False  # carry the features of cells on to the raw points, and run the streams there
+    direction_head: Literal["linear", "vector"] = "linear"
     light_streams: bool = False  # the boundary and direction heads share one narrow decoder
     retro: bool = False
     streams: Annotated[tuple[Literal["boundary", "direction"], ...], _Listed] = ("boundary", "direction")
@@ -168,7 +178,7 @@ class LossSettings(_Section):
 class OptimizerSettings(_Section):
     """The optimizer and its schedule."""
 
-    name: Literal["adamw", "adam", "sgd"] = "adamw"
+    name: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     learning_rate: PositiveFloat = 0.01
     momentum: Share = 0.9
     nesterov: bool = False
@@ -206,6 +216,8 @@ class PredictSettings(_Section):
     max_points: PositiveInt = 2**24  # derived; in a crop
     passes: bool = False  # with crop.voxels, every point gets a pass of its own, instead of its voxel's answer
     views: tuple[tuple[float, PositiveFloat], ...] = ()  # (degrees, scale) of each vote; default: random
+    refine_below: Fraction = 0.97  # with model.raw_points: the points of a surer cell take its class
+    margin: PositiveInt = 1  # likewise: the context around a tile, in blocks of 16 cells
     average: Literal["probabilities", "logits"] = "probabilities"
 
 

@@ -13,16 +13,29 @@ from pb_jax.errors import InputError
 # first release is listed here, with the value that behaves as releases without it did. tests/stored checks this.
 BEFORE_IT_EXISTED: dict[str, Any] = {
     "data.channels": (),
+    "data.direction_reach": 1.25,
     "crop.centre": "random",
+    "crop.cloud_balance": 0.0,
+    "batch.raw_share": 0.75,
+    "augment.densities": (4.0, 64.0),
+    "augment.mirror": 0.0,
+    "model.raw_points": False,
+    "model.direction_head": "linear",
+    "predict.refine_below": 0.97,
+    "predict.margin": 1,
     "optimizer.freeze_norm": False,
 }
+# Augmentations that release 0.1.0 had. They are left out when its settings are read.
+RETIRED = ("augment.lower", "augment.pitch", "augment.banks", "augment.houses", "augment.yards")
 
 
 def stored_settings(tree: Any, path: Path) -> Draft:
     """Read the {section: {key: value}} of the manifest at `path`."""
     if not (tree and isinstance(tree, dict) and all(isinstance(section, dict) for section in tree.values())):
         raise InputError(f"{path}: damaged; it holds no settings")
-    values = BEFORE_IT_EXISTED | {name: _tuples(value) for name, value in flattened(tree).items()}
+    values = BEFORE_IT_EXISTED | {
+        name: _tuples(value) for name, value in flattened(tree).items() if name not in RETIRED
+    }
     with reading(path):
         draft = Draft().updated(values)
     if "data.preset" in values:

@@ -4,8 +4,8 @@ Crops lie end to end in a pack, and padding fills the rest. Table entries are ro
 capacity of the level that they point into means "no neighbour". A table that a backbone does not use is `None`.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Integer
@@ -33,6 +33,7 @@ class Level(NamedTuple):
     sources: _Table = None  # into the next coarser level, nearest first: what Retro-FPN attends to
     peers: _Table = None  # into this level: the same, on the highest level that it refines
     kept: _Flags = None  # the random sample that Retro-FPN sees; default: all
+    nearest: _Table = None  # into this level, nearest first: what the vector head reads
 
     @property
     def refined(self) -> Array:
@@ -49,12 +50,28 @@ class Targets(NamedTuple):
     has_direction: _Flags
 
 
+class RawPoints(NamedTuple):
+    """Some of the raw points under level 0, to which the model carries the features of the cells."""
+
+    points: _Vectors
+    mask: _Flags
+    crop: _Numbers
+    up: _Table  # into level 0: the point's own cell, and then the nearest ones to that
+    features: Float[Array, "*packs points channels"]
+
+
 class Batch(NamedTuple):
     """The levels, features and targets of some packs. Without the leading axis and the padding, it is one crop."""
 
     levels: tuple[Level, ...]  # finest first
     features: Float[Array, "*packs points channels"]  # at level 0
-    targets: Targets | None = None  # at level 0
+    targets: Targets | None = None  # of the raw points if there are any, and else of level 0
+    raw: RawPoints | None = None
+
+    @property
+    def mask(self) -> Array:
+        """Which of the points that have outputs and targets are real."""
+        return (self.raw or self.levels[0]).mask
 
     @property
     def sizes(self) -> np.ndarray:
@@ -64,19 +81,23 @@ class Batch(NamedTuple):
 
 def table_targets(level: int) -> dict[str, int]:
     """Return the level that each table of `level` points into."""
-    return {"neighbors": level, "peers": level, "down": level - 1, "anchor": 0} | dict.fromkeys(
+    return {"neighbors": level, "peers": level, "nearest": level, "down": level - 1, "anchor": 0} | dict.fromkeys(
         ("up", "parent", "sources"), level + 1
     )
 
 
-def pack(packs: Sequence[Sequence[Batch]], capacities: Sequence[int]) -> Batch:
+def pack(packs: Sequence[Sequence[Batch]], capacities: Sequence[int], raw_capacity: int = 0) -> Batch:
     """Lay each sequence of crops end to end, and pad it. Raises if crops exceed a capacity."""
+    example, capacities = packs[0][0], [*capacities, raw_capacity]  # the raw points count as one more level here
+
+    def sizes(crop: Batch) -> list[int]:
+        return [*crop.sizes, len(crop.raw.mask) if crop.raw else 0]
+
     # starts[p][c, l] is the first row of crop c on level l of pack p.
-    starts = [np.cumsum([[0] * len(capacities), *(crop.sizes for crop in crops)], axis=0) for crops in packs]
+    starts = [np.cumsum([[0] * len(capacities), *map(sizes, crops)], axis=0) for crops in packs]
     for edges in starts:
         if (edges[-1] > capacities).any():
             raise ValueError(f"crops with {edges[-1].tolist()} points exceed the capacities {capacities}")
-    example = packs[0][0]
 
     def laid(part: Callable[[Batch], Array], level: int, into: int | None = None, fill: int = 0) -> Array:
         if (first := part(example)) is None:
@@ -94,20 +115,24 @@ def pack(packs: Sequence[Sequence[Batch]], capacities: Sequence[int]) -> Batch:
                     np.putmask(own, values >= stop - offset, fill)
         return result
 
-    def packed_level(level: int) -> Level:
-        def field(name: str) -> Array:
-            return laid(lambda crop: getattr(crop.levels[level], name), level, table_targets(level).get(name))
+    def packed(record_of: Callable[[Batch], Any], level: int, tables: Mapping[str, int]) -> Any:
+        if (first := record_of(example)) is None:
+            return None
 
-        result = Level(*map(field, Level._fields))
-        for rows, edges in zip(result.crop, starts, strict=True):
+        def field(name: str) -> Array:
+            return laid(lambda crop: getattr(record_of(crop), name), level, tables.get(name), -(name == "labels"))
+
+        result = type(first)(*map(field, first._fields))
+        for rows, edges in zip(getattr(result, "crop", ()), starts, strict=False):
             rows[: edges[-1, level]] = np.repeat(np.arange(len(edges) - 1), np.diff(edges[:, level]))
         return result
 
-    def packed_target(name: str) -> Array:
-        return laid(lambda crop: getattr(crop.targets, name), 0, fill=-1 if name == "labels" else 0)
+    def packed_level(level: int) -> Level:
+        return packed(lambda crop: crop.levels[level], level, table_targets(level))
 
     return Batch(
-        tuple(map(packed_level, range(len(capacities)))),
+        tuple(map(packed_level, range(len(example.levels)))),
         laid(lambda crop: crop.features, 0),
-        None if example.targets is None else Targets(*map(packed_target, Targets._fields)),
+        packed(lambda crop: crop.targets, -1 if example.raw else 0, {}),
+        packed(lambda crop: crop.raw, -1, {"up": 0}),
     )

@@ -15,6 +15,7 @@ from pb_jax.scenes.scene import Scene
 _MOST_POINTS = 8192
 _COLUMN_POINTS = 4096  # with crop.resample
 _PACK_POINTS = 12_288
+_TILE_CELLS = 2**17  # in prediction, with model.raw_points
 _SAMPLE_CROPS = 64
 _SAMPLED_SCENES = 256
 _MAX_RARITY = 100
@@ -41,17 +42,24 @@ def calibrate(
     draft = draft.filled({"data.scaling": [_scaling(name, some) for name in fields], "loss.class_weights": weights})
     if draft.provisional.crop.resample:
         draft = draft.filled({"crop.max_points": _COLUMN_POINTS})
+    raw = draft.provisional.model.raw_points
+    if raw:
+        draft = draft.filled({"predict.max_points": _TILE_CELLS})
     derived = {"crop.radius", "crop.max_points"} <= draft.unset
     if "crop.radius" in draft.unset:
         radius = size.radius(draft.provisional.data.grid)
         trial = pipeline_of(draft.provisional.updated({"crop.radius": radius}))
         radius *= min(1, np.sqrt(size.points / np.median([len(crop) for crop in sample_crops(trial, scenes)])))
-        draft = draft.filled({"crop.radius": float(f"{radius:.2g}"), "crop.max_points": _MOST_POINTS})
+        draft = draft.filled(
+            {"crop.radius": float(f"{radius:.2g}"), "crop.max_points": size.points if raw else _MOST_POINTS}
+        )
     if draft.unset & {"batch.capacities", "batch.neighbors"}:
         trial = pipeline_of(draft.provisional)
         pyramids = [trial.recipe.sample(crop.points) for crop in sample_crops(trial, scenes)]
         sizes = np.array([[len(points) for points in pyramid] for pyramid in pyramids])
-        draft = draft.filled({"batch.crops": round(float(np.clip(_PACK_POINTS / sizes[:, 0].mean(), 1.5, 6)), 1)})
+        draft = draft.filled(
+            {"batch.crops": round(float(np.clip(_PACK_POINTS * (0.75 if raw else 1) / sizes[:, 0].mean(), 1.5, 6)), 1)}
+        )
         batch = draft.provisional.batch
         widths = trial.recipe.widths(pyramids, batch.whole)
         draft = draft.filled({"batch.capacities": _capacities(sizes, batch.crops), "batch.neighbors": widths})
@@ -85,7 +93,7 @@ def _class_weights(settings: Settings, scenes: Sequence[Scene]) -> tuple[float, 
     counts = np.ones(len(settings.data.classes))
     for scene in scenes:
         labels = scene.sample["label"]
-        counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1:] * len(scene) / len(labels)
+        counts += np.bincount(labels + 1, minlength=len(counts) + 1)[1 : len(counts) + 1] * len(scene) / len(labels)
     rarity = np.minimum(counts.max() / counts, _MAX_RARITY)
     return tuple(np.round(rarity**settings.loss.balance, 2).tolist())
 

@@ -85,7 +85,9 @@ class Centres:
         sampled, weights = list(pieces.sampled), (counts * self._class_weights[None]).sum(axis=1)
         self._shares = pieces.size * (_HEADROOM * weights.sum() / pieces.size[sampled].sum())  # [pieces]
         self._shares[sampled], self._shares[pieces.unlabelled] = weights, 0
-        self._edges = np.r_[0, np.cumsum(self._shares)]
+        totals = np.bincount(pieces.scene, self._shares)
+        self._gains = np.where(totals > 0, totals, 1)[pieces.scene] ** -float(crop.cloud_balance)  # [pieces]
+        self._edges = np.r_[0, np.cumsum(self._shares * self._gains)]
 
     def draw(self, rng: np.random.Generator) -> tuple[Scene, np.ndarray]:
         """Choose a scene, and a point [3] of it, at random."""
@@ -95,8 +97,9 @@ class Centres:
             cells, labels = self._pieces.candidates(self._scenes, piece)
             if len(cells) and (share := self._shares[piece]):
                 cumulative = np.cumsum(self._class_weights[labels])
+                within = (at - self._edges[piece]) / self._gains[piece]
                 # A piece that outweighs its share is squeezed into it, so that all its candidates stay in reach.
-                chosen = np.searchsorted(cumulative, (at - self._edges[piece]) * max(1, cumulative[-1] / share))
+                chosen = np.searchsorted(cumulative, within * max(1, cumulative[-1] / share))
                 if chosen < len(cells):
                     scene = self._scenes[self._pieces.scene[piece]]
                     return scene, np.array(scene.cells["point"][cells[chosen]])

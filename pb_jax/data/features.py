@@ -10,11 +10,12 @@ import numpy as np
 from pb_jax.config import Settings
 from pb_jax.config.settings import DataSettings
 from pb_jax.errors import InputError
+from pb_jax.geometry.lowest_surface import LowestSurface
 from pb_jax.io import LABEL
 from pb_jax.io.fields import canonical
 from pb_jax.scenes.measure import BLANK, ECHOES
 from pb_jax.scenes.prepare import Preparation
-from pb_jax.scenes.scene import Scene
+from pb_jax.scenes.scene import CloudFacts, Scene
 from pb_jax.system.status import warn
 
 # Gives a value [n] for some rows of a scene, under the linear map [3, 3] of a crop's augmentation.
@@ -23,16 +24,32 @@ Attribute = Callable[[Scene, np.ndarray, np.ndarray], np.ndarray]
 _MANY_GAPS = 0.05  # of a cloud's points
 
 
+class Surroundings:
+    """All the points [N, 3] of a crop or tile, and the lowest ones for some way around it."""
+
+    def __init__(self, points: np.ndarray, grid: float) -> None:
+        self.points, self._grid = points, grid
+        self._lowest: LowestSurface | None = None
+
+    @property
+    def lowest(self) -> LowestSurface:
+        """Their lowest surface, in pixels of which twelve span a block of 16 cells."""
+        # Not a `cached_property`, whose one lock in Python 3.11 would make all threads take turns.
+        self._lowest = self._lowest or LowestSurface(self.points, self._grid * 4 / 3)
+        return self._lowest
+
+
 class CropView(NamedTuple):
     """The n points of one crop, as a feature's `compute` receives them."""
 
-    scene: Scene
+    scene: CloudFacts
     cells: np.ndarray  # [n] records of the scene
     points: np.ndarray  # [n, 3] metres from the crop's centre, augmented
     attributes: Mapping[str, np.ndarray]  # each [n]
     matrix: np.ndarray  # [3, 3] the augmentation's linear map
     settings: Settings
     rng: np.random.Generator | None  # only in training
+    surroundings: Surroundings
 
     def field(self, name: str) -> np.ndarray:
         """Return the values [n] of one of the feature's `fields`, averaged over each cell."""
@@ -49,13 +66,15 @@ class Feature:
         fields: The fields of the cloud that `compute` reads.
         turns: Whether the channels are a vector that turns with the crop.
         attributes: Values that are looked up before augmentation, and that then follow each point through it.
+        portable: Whether a point gets the same value in every crop. Only then can the model label raw points, in
+            large tiles.
 
     Example:
         def ndvi(crop):
             infrared, red = crop.field("nir"), crop.field("red")
             return (infrared - red) / np.maximum(infrared + red, 1)
 
-        pb_jax.train(data, out, features={"ndvi": pb_jax.Feature(1, ndvi, fields=("nir", "red"))})
+        pb_jax.train(data, out, features={"ndvi": pb_jax.Feature(1, ndvi, fields=("nir", "red"), portable=True)})
     """
 
     width: int
@@ -63,6 +82,7 @@ class Feature:
     fields: tuple[str, ...] = ()
     turns: bool = False
     attributes: Mapping[str, Attribute] = field(default_factory=dict)
+    portable: bool = False
 
 
 def bare(name: str) -> str:
@@ -97,7 +117,8 @@ class FeatureSet:
     def by_name(self) -> dict[str, Feature]:
         """Each feature, in the order of the channels."""
         plain = {
-            name: Feature(len(own), functools.partial(_standardised, own), own) for name, own in self.plain.items()
+            name: Feature(len(own), functools.partial(_standardised, own), own, portable=True)
+            for name, own in self.plain.items()
         }
         return {name: plain.get(name) or dict(self.known)[bare(name)] for name in self.data.features}
 
@@ -111,6 +132,11 @@ class FeatureSet:
     def width(self) -> int:
         """The number of channels of all features together."""
         return sum(one.width for one in self.by_name.values())
+
+    @property
+    def crop_bound(self) -> list[str]:
+        """The features whose value depends on the crop."""
+        return [name for name, one in self.by_name.items() if not one.portable or one.attributes]
 
     def preparation(self, *, labelled: bool, normals: bool = False) -> Preparation:
         """Return how clouds must be prepared for these features. `normals` stores them even if none reads them."""
@@ -133,12 +159,12 @@ class FeatureSet:
                 raise InputError(f"the feature {name!r} must give values {expected}, not {list(values.shape)}")
             if name not in blank and name not in lacking:
                 result[:, self.columns[name]] = values.reshape(len(result), -1)
-        if not np.isfinite(result).all():
+        if not np.isfinite(result.sum(dtype=np.float64)):
             name = next(name for name, own in self.columns.items() if not np.isfinite(result[:, own]).all())
             raise InputError(f"{view.scene.name}: the feature {name!r} has values that are not finite")
         return result
 
-    def lacking(self, scene: Scene) -> list[str]:
+    def lacking(self, scene: CloudFacts) -> list[str]:
         """Return the features of which the cloud lacks a field, or leaves all fields blank."""
         found = []
         for name, feature in self.by_name.items():
@@ -151,7 +177,7 @@ class FeatureSet:
                 found.append(name)
         return found
 
-    def check(self, scene: Scene, settings: Settings) -> None:
+    def check(self, scene: CloudFacts, settings: Settings) -> None:
         """Refuse a cloud that lacks a feature, unless the model is trained to do without that one."""
         optional = settings.augment.drop if settings.augment.drop_probability else ()
         for name in self.lacking(scene):

@@ -32,8 +32,19 @@ class Pipeline:
             raise InputError("crop.resample repeats points, so it cannot go with one point in a voxel")
         if settings.augment.mix and self.recipe.voxels:
             raise InputError(f"augment.mix would put two points in one of {name}'s voxels")
+        if settings.model.raw_points:
+            self._check_raw_points()
         if settings.predict.passes and (not settings.crop.voxels or self.recipe.voxels):
             raise InputError("predict.passes needs crop.voxels, and a backbone that does not work on voxels itself")
+
+    def _check_raw_points(self) -> None:
+        data, crop = self.settings.data, self.settings.crop
+        if data.subsample or data.boundary_on != "crop" or data.layers > 1:
+            raise InputError("model.raw_points needs data.subsample=False, data.layers=1 and data.boundary_on=crop")
+        if crop.resample or crop.voxels or self.settings.augment.mix:
+            raise InputError("model.raw_points cannot go with crop.resample, crop.voxels or augment.mix")
+        if bound := self.features.crop_bound:
+            raise InputError(f"model.raw_points labels large tiles, but the feature {bound[0]!r} depends on the crop")
 
     @property
     def voxels(self) -> bool:

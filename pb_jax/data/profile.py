@@ -11,7 +11,8 @@ import numpy as np
 
 from pb_jax.data.builtin_features import colours, intensities
 from pb_jax.data.features import FeatureSet, bare
-from pb_jax.scenes.scene import Scene
+from pb_jax.data.pipeline import Pipeline
+from pb_jax.scenes.scene import CloudFacts, Scene
 
 Profile = dict[str, Any]  # JSON: {"density": [least, greatest], "features": {name: [low, high]}}
 
@@ -24,9 +25,11 @@ _SPREAD = 8  # a feature's usual values may span this many times more than in tr
 _FLAT = 100  # or this many times less
 
 
-def profile(scenes: Sequence[Scene], features: FeatureSet) -> Profile:
+def profile(scenes: Sequence[Scene], pipeline: Pipeline) -> Profile:
     """Measure the density and the usual values of features, in at most a few dozen of `scenes`."""
-    densities, ranges = [], dict[str, list[float]]()
+    settings, features, ranges = pipeline.settings, pipeline.features, dict[str, list[float]]()
+    thinned = settings.model.raw_points and settings.augment.thin_probability
+    densities = [min(settings.augment.densities) / settings.data.grid**2] if thinned else []
     for scene in scenes[:: -(-len(scenes) // _MAX_SCENES)]:
         sample = scene.sample
         densities.append(_density(scene, sample))
@@ -36,7 +39,7 @@ def profile(scenes: Sequence[Scene], features: FeatureSet) -> Profile:
     return {"density": [min(densities), max(densities)], "features": usual}
 
 
-def differences(trained: Profile, scene: Scene, features: FeatureSet) -> list[str]:
+def differences(trained: Profile, scene: CloudFacts, features: FeatureSet) -> list[str]:
     """Say in words each way in which `scene` is far from all that the model was trained on."""
     sample, found = scene.sample, []
     density, (least, greatest) = _density(scene, sample), trained["density"]
@@ -56,15 +59,14 @@ def differences(trained: Profile, scene: Scene, features: FeatureSet) -> list[st
     return found
 
 
-def _density(scene: Scene, sample: np.ndarray) -> float:
+def _density(scene: CloudFacts, sample: np.ndarray) -> float:
     """Raw points per m², were the points around a typical cell spread over a flat surface."""
     radius = _PROBE_CELLS * scene.grid
     probes = sample["point"][:: max(1, len(sample) // _PROBES)]
-    cells = np.median([len(scene.within(probe, radius, "sphere")[0]) for probe in probes])
-    return float(cells * scene.points / scene.own_cells / (np.pi * radius**2))
+    return float(np.median([scene.points_near(probe, radius) for probe in probes]) / (np.pi * radius**2))
 
 
-def _usual_values(scene: Scene, sample: np.ndarray, features: FeatureSet) -> dict[str, list[float]]:
+def _usual_values(scene: CloudFacts, sample: np.ndarray, features: FeatureSet) -> dict[str, list[float]]:
     values: dict[str, np.ndarray] = {}
     for name in sorted(features.by_name.keys() - features.lacking(scene)):
         if name in features.plain:

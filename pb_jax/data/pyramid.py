@@ -13,7 +13,10 @@ def connected_levels(points: list[np.ndarray], pipeline: Pipeline) -> tuple[Leve
     """Build the neighbour tables of one crop, given the points [n, 3] of each of its levels."""
     settings, recipe, pyramid = pipeline.settings, pipeline.recipe, Pyramid(points)
     tables = [recipe.connect(pyramid, level, settings.batch.neighbors) for level in range(len(points))]
-    for level in settings.model.guided:
+    model = settings.model
+    if model.raw_points or (model.direction and model.direction_head == "vector"):
+        tables[0]["nearest"] = pyramid.nearest(0, 0, model.k)
+    for level in () if model.raw_points else model.guided:
         if "up" not in tables[level]:
             tables[level]["up"] = pyramid.nearest(level, level + 1, settings.model.k)
         if level > 0:

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from pb_jax.geometry.farthest import farthest_points
-from pb_jax.geometry.grid import assign_cells, barycentres
+from pb_jax.geometry.grid import assign_cells, barycentres, cell_members
 from pb_jax.geometry.knn import KDTree
 from pb_jax.geometry.radius import FIRST, NEAREST, NEAREST_IN_ORDER, radius_neighbors
 from pb_jax.geometry.voxels import octants, offset_neighbors
@@ -23,13 +23,15 @@ class Pyramid:
     """The points [n, 3] of every level of one crop, with a search tree for those levels that need one."""
 
     def __init__(self, points: list[np.ndarray]) -> None:
-        self.points, self._trees = points, dict[int, KDTree]()
+        self.points, self._trees, self._tables = points, dict[int, KDTree](), dict[tuple[int, int], np.ndarray]()
 
     def nearest(self, level: int, into: int, count: int) -> np.ndarray:
         """Return the rows [n, count] of level `into` that lie nearest to each point of `level`, nearest first."""
         if into not in self._trees:
             self._trees[into] = KDTree(self.points[into])
-        return self._trees[into].query(self.points[level], count)
+        if (known := self._tables.get((level, into))) is None or known.shape[1] < count:
+            known = self._tables[level, into] = self._trees[into].query(self.points[level], count)
+        return known[:, :count]
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,25 @@ class NearestRecipe(Recipe):
             tables["down"] = pyramid.nearest(level, level - 1, widths[level - 1])
         if level < self.levels - 1:
             tables["up"] = pyramid.nearest(level, level + 1, max(self.up_width, 3))
+        return tables
+
+
+@dataclass(frozen=True)
+class OctreeRecipe(NearestRecipe):
+    """Cell means on grids that double, the 8 nearest as `neighbors`, and `down` and `parent` along the cells."""
+
+    def widths(self, pyramids: Sequence[list[np.ndarray]], whole: float) -> tuple[int, ...]:
+        return (8,) * self.levels
+
+    def connect(self, pyramid: Pyramid, level: int, widths: Sequence[int]) -> Tables:
+        tables = {"neighbors": pyramid.nearest(level, level, widths[level])}
+        if level > 0:
+            parents = self.parents(pyramid.points[level - 1], level - 1)[:, 0]
+            places, _ = cell_members(parents, len(pyramid.points[level]), np.arange(len(parents)))
+            tables["down"] = np.full((len(pyramid.points[level]), 8), len(parents), np.int32)
+            tables["down"][parents, places % 8] = np.arange(len(parents))  # only level 1 can have more children
+        if level < self.levels - 1:
+            tables["parent"] = self.parents(pyramid.points[level], level)
         return tables
 
 

@@ -1,5 +1,6 @@
 """Training batches, each a pure function of the seed and the step."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from pb_jax.data.centres import Centres
 from pb_jax.data.crops import Crop
 from pb_jax.data.distort import bend
 from pb_jax.data.pipeline import Pipeline
+from pb_jax.data.raw_crops import draw_raw_crop
 from pb_jax.geometry.grid import assign_cells, cell_members
 from pb_jax.scenes.scene import Scene
 
@@ -40,7 +42,8 @@ def _place(
 
 def draw_crop(centres: Centres, pipeline: Pipeline, rng: np.random.Generator) -> Crop:
     """Cut a random crop and augment it. It is never empty."""
-    settings = pipeline.settings
+    if (settings := pipeline.settings).model.raw_points:
+        return draw_raw_crop(centres, pipeline, rng)
     augment, most = settings.augment, settings.crop.max_points
     scene, centre, rows, rank = _place(centres, settings.crop, rng)
     if settings.crop.centre == "scene" and pipeline.recipe.voxels:  # or the coarse voxels would never move
@@ -69,6 +72,8 @@ def draw_crop(centres: Centres, pipeline: Pipeline, rng: np.random.Generator) ->
 
 
 def _sample(centres: Centres, pipeline: Pipeline, rng: np.random.Generator) -> Crop:
+    if pipeline.settings.model.raw_points:  # it comes with its features
+        return draw_crop(centres, pipeline, rng)
     crop, mix = draw_crop(centres, pipeline, rng).with_features(pipeline, rng), pipeline.settings.augment.mix
     if mix and rng.random() < mix:
         return crop.overlaid(draw_crop(centres, pipeline, rng).with_features(pipeline, rng))
@@ -89,4 +94,4 @@ def training_batch(centres: Centres, pipeline: Pipeline, step: int, numbers: Seq
             if len(crop) < len(drawn):
                 break
         packs.append(crops)
-    return pack(packs, capacities.tolist())
+    return pack(packs, capacities.tolist(), math.ceil(capacities[0] * pipeline.settings.batch.raw_share))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from pb_jax.config import Settings
-from pb_jax.config.stored import BEFORE_IT_EXISTED
-from pb_jax.data.batch import Batch, Level, Targets
+from pb_jax.config.stored import BEFORE_IT_EXISTED, RETIRED
+from pb_jax.data.batch import Batch, Level, RawPoints, Targets
 from pb_jax.data.centres import Centres
 from pb_jax.data.pipeline import Pipeline
 from pb_jax.data.sampling import training_batch
@@ -22,13 +22,18 @@ from pb_jax.system.status import say, tracked
 
 FORMAT = 1
 MANIFEST = "batches.json"
-_NOT_BUILT_IN = ("augment.drop", "data.holdout")  # the device drops features, and the scenes are listed anyway
+_NOT_BUILT_IN = (
+    "augment.drop",
+    "data.holdout",
+    *RETIRED,
+)  # the device drops features, and the scenes are listed anyway
 _SYNC_EVERY = 64  # batches; an interruption loses at most these
 
 
 def _named(batch: Batch) -> dict[str, np.ndarray]:
     assert batch.targets is not None
     arrays = {"features": batch.features, **batch.targets._asdict()}
+    arrays |= {f"raw_{name}": array for name, array in batch.raw._asdict().items()} if batch.raw else {}
     for number, level in enumerate(batch.levels):
         arrays |= {f"level{number}_{name}": array for name, array in level._asdict().items() if array is not None}
     return arrays
@@ -36,7 +41,7 @@ def _named(batch: Batch) -> dict[str, np.ndarray]:
 
 def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
     """All that decides which batches the builder makes, apart from the seed."""
-    built_with = ("data.", "crop.", "augment.", "batch.capacities", "batch.neighbors")
+    built_with = ("data.", "crop.", "augment.", "batch.capacities", "batch.neighbors", "batch.raw_share")
     identity: dict[str, Any] = {
         name: value
         for name, value in settings.flat().items()
@@ -44,6 +49,7 @@ def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
     }
     retro, model = settings.retro, settings.model
     identity |= {"model.backbone": model.backbone, "model.levels": model.levels, "model.k": model.k}
+    identity |= {"model.raw_points": model.raw_points, "model.direction_head": model.direction_head}
     identity["guided levels"] = settings.model.guided
     identity["Retro-FPN's tables"] = settings.model.retro and (retro.k, retro.rates, retro.height)
     identity["training scenes"] = [scene.identity for scene in scenes]
@@ -74,9 +80,10 @@ class StoredBatches:
         own = {name: array[chosen] for name, array in self._arrays.items()}
         levels = [
             Level(*(own.get(f"level{number}_{name}") for name in Level._fields))
-            for number in range(sum(name.endswith("_mask") for name in own))
+            for number in range(sum(name.endswith("_mask") for name in own.keys() - {"raw_mask"}))
         ]
-        return Batch(tuple(levels), own["features"], Targets(*(own[name] for name in Targets._fields)))
+        raw = RawPoints(*(own[f"raw_{name}"] for name in RawPoints._fields)) if "raw_mask" in own else None
+        return Batch(tuple(levels), own["features"], Targets(*(own[name] for name in Targets._fields)), raw)
 
     def at_step(self, settings: Settings, step: int, numbers: Sequence[int]) -> Batch:
         """Read the packs `numbers` of a step, in place of `training_batch`. Each epoch has its own order."""

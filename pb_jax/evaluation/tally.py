@@ -7,43 +7,38 @@ from typing import Any
 
 import numpy as np
 
+from pb_jax.config import Settings
 from pb_jax.evaluation import metrics
 from pb_jax.evaluation.tiles import scene_tiles
+from pb_jax.geometry.boundaries import targets_near_boundaries
 from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means
 from pb_jax.geometry.knn import KDTree
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import mapped
-from pb_jax.system.resources import cores
 
-BOUNDARY_RADIUS_CELLS = 2.5  # well inside the block of context that a tile has around it
-_ROWS = 200_000
+_RADIUS_ON_GRID, _RADIUS_ON_RAW_POINTS = 2.5, 1.25  # cells
 
 Counts = dict[str, np.ndarray]
 
 
-def raw_confusion(scene: Scene, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Return the confusion matrix of a scene's raw points, each of which takes the label [M] of its cell.
+def boundary_radius(settings: Settings) -> float:
+    """Return how near to another label, in metres, a point counts as being at a boundary."""
+    return round((_RADIUS_ON_RAW_POINTS if settings.model.raw_points else _RADIUS_ON_GRID) * settings.data.grid, 9)
 
-    The label −1 marks a cell that no crop saw, as when validation samples a large cloud. Its points are not counted.
-    """
+
+def raw_confusion(scene: Scene, labels: np.ndarray, classes: int) -> np.ndarray:
+    """Return the confusion matrix of the raw points, each of which takes its cell's label [M] unless that is −1."""
     confusion = np.zeros((classes, classes), np.int64)
     for raw in scene.raw_chunks():
         predicted = mapped.gather(labels, raw["cell"])
-        seen = predicted != -1
-        confusion += metrics.confusion_matrix(raw["label"][seen], predicted[seen], classes)
+        confusion += metrics.confusion_matrix(np.where(predicted < 0, -1, raw["label"]), predicted, classes)
     return confusion
 
 
 def near_boundaries(points: np.ndarray, labelings: Sequence[np.ndarray], radius: float) -> np.ndarray:
     """Return for each labeling and point, [labelings, N], whether any point within `radius` has another label."""
-    tree, near = KDTree(points), np.zeros((len(labelings), len(points)), bool)
-    for start in range(0, len(points), _ROWS):
-        rows, width = tree.order[start : start + _ROWS], 32
-        while len(rows):
-            table = tree.query(points[rows], width, radius, cores())
-            near[:, rows] = [metrics.near_other_label(labels[rows], labels, table) for labels in labelings]
-            rows, width = rows[(table[:, -1] < len(points)) & ~near[:, rows].all(axis=0)], 4 * width
-    return near
+    tree, differ = KDTree(points), ~np.eye(max(own.max() for own in labelings) + 1, dtype=bool)
+    return np.array([tree.nearest_other(own, differ, np.arange(len(points)), radius) >= 0 for own in labelings])
 
 
 def scene_counts(
@@ -51,23 +46,30 @@ def scene_counts(
     labels: np.ndarray,
     boundary: np.ndarray | None,
     direction: np.ndarray | None,
-    classes: int,
-    subsampled: bool,
+    settings: Settings,
+    radius: float,
 ) -> Counts:
     """Count all that the scores need for one scene, a tile at a time, from the predictions for its cells."""
+    data, classes = settings.data, len(settings.data.classes)
 
     def tile_counts(rows: np.ndarray, own: np.ndarray) -> Counts:
         cells = mapped.gather(scene.cells, rows)
-        counts = {"near": _near_counts(cells, mapped.gather(labels, rows), own, scene.grid, classes, subsampled)}
-        cells, rows = cells[own], rows[own]
+        points, truth = (
+            np.array(cells["point"]),
+            np.where(cells["label"] < classes, cells["label"], -1).astype(np.int16),
+        )
+        counts = {"near": _near_counts(points, truth, mapped.gather(labels, rows), own, settings, radius)}
+        edge, target = cells["boundary"][own], cells["direction"][own]
+        if data.boundary_on == "crop" and not (boundary is None and direction is None):
+            search = data.classes.disjoint, np.flatnonzero(own), data.boundary_neighbors, radius
+            edge, target, _ = targets_near_boundaries(points, truth, *search)
         if boundary is not None:
-            truth = np.where(cells["label"] >= 0, cells["boundary"], -1)
-            counts["head"] = metrics.confusion_matrix(truth, mapped.gather(boundary, rows) > 0.5, 2)
+            said = mapped.gather(boundary, rows[own]) > 0.5
+            counts["head"] = metrics.confusion_matrix(np.where(truth[own] >= 0, edge, -1), said, 2)
         if direction is not None:
-            defined = cells["direction"].any(axis=1)
-            error = metrics.angular_error(mapped.gather(direction, rows), cells["direction"])
-            subsets = defined, defined & cells["boundary"]
-            counts["angles"] = np.array([[error[part].sum(dtype=np.float64), part.sum()] for part in subsets])
+            error, defined = metrics.angular_error(mapped.gather(direction, rows[own]), target), target.any(axis=1)
+            parts = defined, defined & edge
+            counts["angles"] = np.array([[error[part].sum(dtype=np.float64), part.sum()] for part in parts])
         return counts
 
     on_cells = summed(tile_counts(rows, own) for rows, own in scene_tiles(scene))
@@ -75,17 +77,17 @@ def scene_counts(
 
 
 def _near_counts(
-    cells: np.ndarray, labels: np.ndarray, own: np.ndarray, grid: float, classes: int, subsampled: bool
+    points: np.ndarray, truth: np.ndarray, labels: np.ndarray, own: np.ndarray, settings: Settings, radius: float
 ) -> np.ndarray:
-    """Return `metrics.boundary_counts` of the `own` [n] ones of `cells` [n]. The others serve only as neighbours."""
-    points, truth = np.array(cells["point"]), np.array(cells["label"])
-    if not subsampled:  # the boundary metrics are defined on the grid
-        cell_of_point, coordinates = assign_cells(points, grid)
+    """Return `metrics.boundary_counts` of the `own` [n] ones of `points` [n]. The others serve only as neighbours."""
+    data = settings.data
+    if not settings.model.raw_points and (data.layers > 1 or not data.subsample):  # it is scored on the grid's cubes
+        cell_of_point, coordinates = assign_cells(points, data.grid)
         points = cell_means(points, cell_of_point, len(coordinates))
         truth, labels = (cell_labels(each, cell_of_point, len(coordinates)) for each in (truth, labels))
         own = np.bincount(cell_of_point[own], minlength=len(coordinates)) > 0
-    near_true, near_predicted = near_boundaries(points, (truth, labels), BOUNDARY_RADIUS_CELLS * grid)
-    return metrics.boundary_counts(np.where(own, truth, -1), labels, near_true, near_predicted, classes)
+    near_true, near_predicted = near_boundaries(points, (truth, labels), radius)
+    return metrics.boundary_counts(np.where(own, truth, -1), labels, near_true, near_predicted, len(data.classes))
 
 
 def summed(parts: Iterable[Mapping[str, Any]]) -> Counts:

@@ -46,6 +46,21 @@ def boundary_targets(
     return BoundaryTargets(boundary, direction, has_direction)
 
 
+def targets_near_boundaries(
+    points: np.ndarray, labels: np.ndarray, differ: np.ndarray, rows: np.ndarray, neighbors: int, reach: float
+) -> BoundaryTargets:
+    """Return the targets of the points `rows` [n], with directions only within `reach` metres of another label.
+
+    A direction runs from the nearest point of another label. A point is on a boundary if that one is also among its
+    `neighbors` nearest, itself included. `differ` [L, L] says which labels count as other.
+    """
+    tree = KDTree(points)
+    origin = tree.nearest_other(labels, differ, rows, reach)
+    near, boundary = origin >= 0, np.zeros(len(rows), bool)
+    boundary[near] = (tree.query(points[rows[near]], neighbors) == origin[near, None]).any(axis=1)
+    return BoundaryTargets(boundary, *_unit_vectors(points[rows], points, origin))
+
+
 @kernel
 def _nearest_other_label(labels: np.ndarray, table: np.ndarray) -> np.ndarray:
     other = np.full(len(table), -1, np.int32)

@@ -102,3 +102,16 @@ def cell_members(cell_of_point: np.ndarray, cells: int, order: np.ndarray) -> tu
         places[i] = counts[cell_of_point[i]]
         counts[cell_of_point[i]] += 1
     return places, counts
+
+
+@kernel
+def lowest_in_pixels(points: np.ndarray, size: float) -> np.ndarray:
+    """Return the index [M] of the lowest of `points` [N, 3] in each occupied square of a grid in plan."""
+    flat = points.copy()
+    flat[:, 2] = 0
+    pixel, coordinates = assign_cells(flat, size)
+    lowest = np.full(len(coordinates), -1, np.int64)
+    for i in range(len(points)):
+        if lowest[pixel[i]] < 0 or points[i, 2] < points[lowest[pixel[i]], 2]:
+            lowest[pixel[i]] = i
+    return lowest

@@ -26,6 +26,17 @@ class KDTree:
         over_slices(search, len(queries), workers)
         return table
 
+    def nearest_other(self, labels: np.ndarray, differ: np.ndarray, rows: np.ndarray, radius: float) -> np.ndarray:
+        """Return for the points `rows` [n] the nearest point within `radius` of another label, or −1.
+
+        `differ` [L, L] says which two of the `labels` [M] count as other. Negative labels take no part.
+        """
+        places = np.empty(len(self.order), np.int32)
+        places[self.order] = np.arange(len(places))
+        limit, ordered = np.nextafter(float(radius) ** 2, np.inf), labels[self.order].astype(np.int16)
+        found = _nearest_other(self.points, ordered, differ, self._nodes, self._boxes, places[rows], limit)
+        return np.where(found >= 0, self.order[found], -1)
+
 
 @kernel
 def _build(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -121,3 +132,51 @@ def _query(
                     kept = min(kept + one, last)
         for slot in range(k):
             table[i, slot] = order[best_at[slot]] if best_at[slot] >= 0 else len(points)
+
+
+@kernel
+def _only_labels(labels: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """The one label of each node's points; −1 if they have none, and −2 if they have several."""
+    only = np.full(len(nodes), -1, np.int16)
+    for node in range(len(nodes) - 1, -1, -1):
+        child = nodes[node, 2]
+        for label in only[child : child + 2] if child else labels[nodes[node, 0] : nodes[node, 1]]:
+            if label != -1:
+                only[node] = label if only[node] == -1 or only[node] == label else -2
+    return only
+
+
+@kernel
+def _nearest_other(
+    points: np.ndarray,
+    labels: np.ndarray,
+    differ: np.ndarray,
+    nodes: np.ndarray,
+    boxes: np.ndarray,
+    queries: np.ndarray,
+    limit: float,
+) -> np.ndarray:
+    only, found = _only_labels(labels, nodes), np.full(len(queries), -1, np.int32)
+    stack = np.empty(nodes[-1, 3] + 2, np.uint64)
+    for number, i in enumerate(queries):
+        x, y, z, own, best = points[i, 0], points[i, 1], points[i, 2], labels[i], limit
+        stack[0], top = 0, int(own >= 0)
+        while top:
+            top -= 1
+            node = stack[top]
+            if only[node] == -1 or (only[node] >= 0 and not differ[own, only[node]]):
+                continue
+            if _box_distance(boxes, node, x, y, z) >= best:
+                continue
+            child = nodes[node, 2]
+            if child:
+                second = _box_distance(boxes, np.uint64(child), x, y, z) > _box_distance(
+                    boxes, np.uint64(child + 1), x, y, z
+                )
+                stack[top], stack[top + 1], top = child + 1 - second, child + second, top + 2
+                continue
+            for j in range(nodes[node, 0], nodes[node, 1]):
+                squared = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2
+                if squared < best and labels[j] >= 0 and differ[own, labels[j]]:
+                    best, found[number] = squared, j
+    return found

@@ -23,19 +23,20 @@ def heights_above_ground(points: np.ndarray, pixel: float, windows: Sequence[int
     lowest, rows, columns = _lowest_surface(points, pixel)
     heights = np.empty((len(points), len(windows)), np.float32)
     for number, window in enumerate(windows):
-        heights[:, number] = points[:, 2] + _eroded(-_eroded(lowest, window // 2), window // 2)[rows, columns]
+        heights[:, number] = points[:, 2] + eroded(-eroded(lowest, window // 2), window // 2)[rows, columns]
     return heights
 
 
 @kernel
-def _eroded(raster: np.ndarray, reach: int) -> np.ndarray:
+def eroded(raster: np.ndarray, reach: int) -> np.ndarray:
     """Return the least value within `reach` along both axes. SciPy's filter takes 2 to 8 times as long."""
     for _ in range(2):
         least = raster.copy()
         for row in range(len(raster)):
             for other in range(max(row - reach, 0), min(row + reach + 1, len(raster))):
                 for column in range(raster.shape[1]):
-                    least[row, column] = min(least[row, column], raster[other, column])
+                    value = raster[other, column]
+                    least[row, column] = value if value < least[row, column] else least[row, column]  # vectorises
         raster = least.T.copy()
     return raster
 

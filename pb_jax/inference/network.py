@@ -4,19 +4,19 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, cast
+from typing import cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from pb_jax import ops
 from pb_jax.data.batch import Batch, pack
+from pb_jax.inference.answers import Answer, answer_of
 from pb_jax.inference.covering import Covering, Piece
+from pb_jax.inference.raw_points import blocks_of_scene, predict_points
 from pb_jax.inference.votes import CellPrediction as CellPrediction
 from pb_jax.inference.votes import VoteSums
 from pb_jax.models.experiment import Experiment, Variables
-from pb_jax.models.streams import Outputs, boundary_probability
+from pb_jax.models.outputs import Outputs
 from pb_jax.scenes.scene import Scene
 from pb_jax.system import devices
 from pb_jax.system.allocator import release_abandoned_memory
@@ -27,28 +27,10 @@ _OPEN_PACKS = 4
 _PACKERS = 4  # threads; each holds two batches on the device
 
 
-Answer = dict[str, Any]  # arrays [..., C] under the names that `CellPrediction` gives them
-
-
 @functools.partial(jax.jit, static_argnames=("experiment", "wanted"), compiler_options=devices.COMPILER_OPTIONS)
 def predict_step(variables: Variables, batch: Batch, experiment: Experiment, wanted: tuple[str, ...] = ()) -> Answer:
-    """Run the network, and return arrays [B, N, C] for level 0: class probabilities and the streams' outputs.
-
-    `wanted` may add "features", and "coarse" for the class probabilities of Retro-FPN's coarser levels, side by side.
-    """
-    outputs = cast(Outputs, experiment.model.apply(variables, batch))
-    answer, coarse, nearest = {"probabilities": jax.nn.softmax(outputs.semantic)}, [], None
-    for finer, logits in zip(batch.levels, outputs.coarse if "coarse" in wanted else (), strict=False):
-        step = finer.sources[..., 0]
-        nearest = step if nearest is None else ops.per_pack(ops.gather, step, nearest)
-        coarse.append(ops.per_pack(ops.gather, jax.nn.softmax(logits), nearest))
-    if coarse:
-        answer["coarse"] = jnp.concatenate(coarse, -1)
-    if outputs.boundary is not None:
-        answer["boundary"] = boundary_probability(outputs.boundary)[..., None]
-    if outputs.direction is not None:
-        answer["direction"] = ops.unit(outputs.direction)
-    return answer | ({"features": outputs.features} if "features" in wanted else {})
+    """Run the network, and return the class probabilities, the streams' outputs and what else is `wanted`."""
+    return answer_of(cast(Outputs, experiment.model.apply(variables, batch)), batch.levels, ("streams", *wanted))
 
 
 def _packs(pieces: Iterable[Piece], capacities: np.ndarray) -> Iterator[list[Piece]]:
@@ -110,8 +92,10 @@ def predict_scene(
 ) -> CellPrediction:
     """Label every cell from `votes` coverings, or for validation those that a fixed `share` of the crops sees.
 
-    `wanted` names the optional parts of the result: "coarse", "probabilities" and "features".
+    `wanted` names the optional parts of the result: "streams", "coarse", "probabilities" and "features".
     """
+    if experiment.settings.model.raw_points:  # its scenes have a cell for each raw point
+        return predict_points(blocks_of_scene(scene), variables, experiment, votes, share, on_progress, wanted)
     plans = []
     for vote in range(votes):
         covering = Covering.plan(scene, experiment.pipeline, vote)
@@ -127,6 +111,8 @@ def predict_scene(
             on_progress(done / total)
 
     sums = VoteSums(scene, experiment.settings.predict.average == "logits")
-    for piece, answer in _answers(pieces(), variables, experiment, tuple(sorted({*wanted} - {"probabilities"}))):
+    for piece, answer in _answers(
+        pieces(), variables, experiment, tuple(sorted({*wanted} - {"probabilities", "streams"}))
+    ):
         sums.add(piece, answer)
     return sums.result(wanted, complete=share == 1)

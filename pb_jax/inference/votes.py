@@ -16,7 +16,7 @@ _UNTURNED = np.eye(3)
 
 
 class CellPrediction(NamedTuple):
-    """The model's answer for each of a scene's M cells. What it lacks, or was not asked for, is `None`.
+    """The model's answer for each of M cells, or raw points. What it lacks, or was not asked for, is `None`.
 
     The arrays of a large scene are maps of scratch files: `mapped.gather` reads them in bounded memory.
     """

@@ -11,15 +11,17 @@ import numpy as np
 
 from pb_jax.airborne import presets
 from pb_jax.config import Settings
-from pb_jax.data.batch import Batch, pack
+from pb_jax.data.batch import Batch, RawPoints, pack
 from pb_jax.data.features import Feature
 from pb_jax.data.pipeline import Augmentation, Pipeline
 from pb_jax.data.pyramid import connected_levels
 from pb_jax.models import choice
 from pb_jax.models.backbone import Backbone
 from pb_jax.models.backbones import builtin_backbones
+from pb_jax.models.outputs import Outputs
+from pb_jax.models.raw_head import RawHead
 from pb_jax.models.retro import RetroFPN
-from pb_jax.models.streams import Outputs, PushTheBoundary
+from pb_jax.models.streams import OnRawPoints, PushTheBoundary
 
 Variables = dict[str, Any]  # Flax's collections: "params", "batch_stats" and, for KPConv, "constants"
 LossTerm = Callable[[Outputs, Batch], jax.Array]
@@ -75,13 +77,13 @@ class Experiment:
         )
 
     @functools.cached_property
-    def model(self) -> PushTheBoundary:
+    def model(self) -> PushTheBoundary | OnRawPoints:
         """The network, as a Flax module."""
-        model, retro, classes = self.settings.model, self.settings.retro, len(self.settings.data.classes)
-        refiner = RetroFPN(classes, retro.width, retro.heads, retro.head_norm, type(self.backbone).activation)
-        return PushTheBoundary(
+        model, retro, data = self.settings.model, self.settings.retro, self.settings.data
+        refiner = RetroFPN(len(data.classes), retro.width, retro.heads, retro.head_norm, type(self.backbone).activation)
+        network = PushTheBoundary(
             self.backbone,
-            classes,
+            len(data.classes),
             model.r,
             model.alpha,
             model.k,
@@ -92,14 +94,22 @@ class Experiment:
             model.normalize_directions,
             refiner if model.retro else None,
             max(getattr(self.backbone, "width", 32) // 2, 8) if model.light_streams else None,
+            model.direction_head == "vector",
         )
+        if not model.raw_points:
+            return network
+        switches = model.boundary, model.direction, bool(model.guided), network.vector_directions
+        head = RawHead(len(data.classes), data.grid, model.r, model.alpha, *switches, model.normalize_directions)
+        return OnRawPoints(network.clone(boundary=False, direction=False, guided_levels=()), head)
 
     def _example(self) -> Batch:
         """No weight's shape depends on capacities, so a batch of one point serves to make them."""
         ones = (1,) * self.settings.model.levels
         pipeline = self.updated({"batch.neighbors": self.settings.batch.neighbors or ones}).pipeline
         levels = connected_levels([np.zeros((1, 3), np.float32)] * len(ones), pipeline)
-        return pack([[Batch(levels, np.zeros((1, pipeline.features.width), np.float32))]], ones)
+        finest, features = levels[0], np.zeros((1, pipeline.features.width), np.float32)
+        raw = RawPoints(finest.points, finest.mask, finest.crop, finest.nearest, features)
+        return pack([[Batch(levels, features, None, raw if self.settings.model.raw_points else None)]], ones, 1)
 
     def initial_variables(self) -> Variables:
         """Draw the first weights from `train.seed`. The pass is only traced, so next to nothing is compiled."""

@@ -80,6 +80,22 @@ class Linear(nn.Module):
         return y.reshape(*x.shape[:-1], self.features)
 
 
+class Dense(nn.Module):
+    """A dense layer whose outputs start with `gain` times the variance of its inputs, and whose bias starts at zero."""
+
+    features: int
+    gain: float = 1.0
+    use_bias: bool = True
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*rows channels"]) -> Float[Array, "*rows outputs"]:
+        kernel = self.param("kernel", gaussian(math.sqrt(self.gain / x.shape[-1])), (x.shape[-1], self.features))
+        y = x.reshape(-1, x.shape[-1]) @ kernel.astype(x.dtype)
+        if self.use_bias:
+            y += self.param("bias", lambda _: np.zeros(self.features, np.float32))[None].astype(x.dtype)
+        return y.reshape(*x.shape[:-1], self.features)
+
+
 class MaskedBatchNorm(nn.Module):
     """Batch norm over the rows in `mask`. Padding enters no statistic and comes out as zero."""
 

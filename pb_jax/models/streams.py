@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 import flax.linen as nn
 import jax
@@ -11,26 +10,16 @@ import numpy as np
 from jaxtyping import Float
 
 from pb_jax import ops
-from pb_jax.data.batch import Batch, Level, table_targets
+from pb_jax.data.batch import Batch, Level, RawPoints, table_targets
 from pb_jax.errors import InputError
 from pb_jax.models.backbone import Backbone, Decoder, Interpolation
+from pb_jax.models.grouping import Neighbors
+from pb_jax.models.layers import Dense
+from pb_jax.models.outputs import Outputs, boundary_probability
+from pb_jax.models.raw_head import Cells, RawHead
 from pb_jax.models.retro import RetroFPN
+from pb_jax.models.vector_head import PAIR_WIDTH, VectorHead
 from pb_jax.shapes import Array, LevelFeatures, PackFeatures
-
-
-class Outputs(NamedTuple):
-    """What the network says of each point of level 0. It is zero on padding, and `None` for a stream that is off."""
-
-    semantic: Float[Array, "packs points classes"]  # logits
-    boundary: Float[Array, "packs points 2"] | None  # logits: inner, boundary
-    direction: Float[Array, "packs points 3"] | None  # not normalised
-    coarse: tuple[Array, ...] = ()  # Retro-FPN's logits [B, N, classes] on levels 1 and up
-    features: PackFeatures | None = None  # from the semantic decoder
-
-
-def boundary_probability(logits: Float[Array, "*points 2"]) -> Float[Array, "*points"]:
-    """Turn the boundary stream's `logits` [..., 2] into the probability [...] of lying on a boundary."""
-    return jax.nn.sigmoid(logits[..., 1] - logits[..., 0])
 
 
 def clear_padding(batch: Batch) -> Batch:
@@ -46,7 +35,20 @@ def clear_padding(batch: Batch) -> Batch:
         if level.octant is not None:
             tables["octant"] = jnp.where(level.mask, level.octant, 0)
         levels.append(level._replace(points=jnp.where(real, level.points, 0), **tables))
-    return batch._replace(levels=tuple(levels), features=jnp.where(levels[0].mask[..., None], batch.features, 0))
+    if raw := batch.raw:
+        real, cells = raw.mask[..., None], levels[0].mask.shape[1]
+        points, features = jnp.where(real, raw.points, 0), jnp.where(real, raw.features, 0)
+        raw = raw._replace(points=points, up=jnp.where(real, raw.up, cells), features=features)
+    return Batch(tuple(levels), jnp.where(levels[0].mask[..., None], batch.features, 0), batch.targets, raw)
+
+
+class _CellDirections(nn.Module):
+    length: float
+
+    @nn.compact
+    def __call__(self, x: PackFeatures, level: Level) -> Float[Array, "packs points 3"]:
+        keys = Dense(PAIR_WIDTH, name="keys")(x)
+        return VectorHead(self.length, name="pairs")(keys, keys, Neighbors.of(level, level, level.nearest))[0]
 
 
 class PushTheBoundary(nn.Module):
@@ -70,11 +72,12 @@ class PushTheBoundary(nn.Module):
     normalize_directions: bool = True
     retro: RetroFPN | None = None  # takes the place of the semantic head
     light_width: int | None = None  # if given, the boundary and direction heads share one decoder of this width
+    vector_directions: bool = False  # a `VectorHead`, which reads level 0's table `nearest`, in place of a linear one
 
     @nn.compact
     def __call__(self, batch: Batch, train: bool = False, guides: tuple[Array, Array] | None = None) -> Outputs:
         """Run the network. Known `guides`, a boundary probability [B, N] and directions [B, N, 3], replace its own."""
-        levels, features, _ = clear_padding(batch)
+        levels, features = clear_padding(batch)[:2]
         skips = self.backbone.encoder("encoder")(features, levels, train)
         if [np.shape(skip)[:2] for skip in skips] != [level.mask.shape for level in levels]:
             expected = ", ".join(f"[{packs}, {points}, C]" for packs, points in (level.mask.shape for level in levels))
@@ -100,7 +103,12 @@ class PushTheBoundary(nn.Module):
             )
             shared = decoder(skips, standard, levels, train)
         boundary = stream("boundary", 2, (shared or decoded("boundary", standard))[0]) if self.boundary else None
-        direction = stream("direction", 3, (shared or decoded("direction", standard))[0]) if self.direction else None
+        direction = None
+        if self.direction and self.vector_directions:
+            finest = (shared or decoded("direction", standard))[0]
+            direction = cleared(_CellDirections(self.r / 2.5, name="direction_head")(finest, levels[0]), levels[0])
+        elif self.direction:
+            direction = stream("direction", 3, (shared or decoded("direction", standard))[0])
         guided = list(standard)
         for number in self.guided_levels:
             if boundary is None or direction is None:
@@ -123,3 +131,27 @@ class PushTheBoundary(nn.Module):
             )
         )
         return Interpolation.weighted(levels, number, self.k, lambda *geometry: weigh(*geometry, *guides))
+
+
+class OnRawPoints(nn.Module):
+    """A network on coarse cells, whose features guided propagation carries on to the raw points."""
+
+    network: PushTheBoundary  # without streams of its own
+    head: RawHead
+
+    def __call__(self, batch: Batch, train: bool = False, guides: tuple[Array, Array] | None = None) -> Outputs:
+        """Label the batch's raw points. Known `guides` for those replace the network's own."""
+        on_cells, cells = self.first_pass(batch, train)
+        if (raw := clear_padding(batch).raw) is None:
+            raise InputError("a model with model.raw_points needs a batch with raw points")
+        outputs = self.head(cells, raw, guides)
+        return outputs._replace(coarse=on_cells.coarse, cells=on_cells.semantic)
+
+    def first_pass(self, batch: Batch, train: bool = False) -> tuple[Outputs, Cells]:
+        """Label the cells alone, and return with that what `second_pass` needs of them."""
+        outputs, (levels, inputs, *_) = self.network(batch, train), clear_padding(batch)
+        return outputs, self.head.cells(levels[0].points, outputs.features, inputs)
+
+    def second_pass(self, cells: Cells, raw: RawPoints) -> Outputs:
+        """Label some raw points."""
+        return self.head(cells, raw)

@@ -47,6 +47,30 @@ def for_each_neighbor(x: Float[Array, "*points channels"], count: int) -> Float[
 for_each_neighbor.defvjp(lambda *args: (for_each_neighbor(*args), None), lambda _, __, grad: (_neighbor_sum(grad),))
 
 
+def neighbor_mean(values: Float[Array, "*points neighbors channels"]) -> Float[Array, "*points channels"]:
+    """Average gathered `values` over the neighbours.
+
+    Args:
+        values: A row for each neighbour of each point. A missing neighbour's row counts like any other.
+
+    Returns:
+        A row for each point.
+
+    Example:
+        >>> ops.neighbor_mean(np.array([[[1.0], [3.0]]])).tolist()
+        [[2.0]]
+    """
+    return _summed(values, values.shape[-2]) / values.shape[-2]
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _summed(x: Array, count: int) -> Array:
+    return _neighbor_sum(x)
+
+
+_summed.defvjp(lambda *args: (_summed(*args), None), lambda count, _, grad: (for_each_neighbor(grad, count),))
+
+
 @jax.custom_vjp
 def _softmax(scores: Array, valid: Array) -> Array:
     scores = computed_once(jnp.where(valid, scores, _LOWEST))

@@ -115,7 +115,8 @@ def _winners(candidates: Iterable[Array], indices: Iterable[Array | float]) -> I
     best, winner = next(pairs)
     winner = jnp.broadcast_to(jnp.float32(winner), best.shape)  # exact below 2²⁴, and `computed_once` needs floats
     for candidate, index in pairs:
-        best, winner = jnp.maximum(best, candidate), jnp.where(candidate > best, jnp.float32(index), winner)
+        wins = candidate > best
+        best, winner = jnp.where(wins, candidate, best), jnp.where(wins, jnp.float32(index), winner)
     return computed_once(winner).astype(jnp.int32)
 
 
@@ -153,6 +154,62 @@ def max_pool(values: SourceFeatures, table: Table) -> Features:
         [[3.0, -5.0], [1.0, 0.0]]
     """
     return _max_pool(computed_once(values), table)
+
+
+def _take(values: Array, rows: Array) -> Array:
+    return values.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+@jax.custom_vjp
+def _edge_max(values: Array, table: Array) -> Array:
+    columns = (_take(values, table[:, k]) for k in range(table.shape[1]))
+    # `jnp.maximum` would take twice as long, to pass on NaNs.
+    return computed_once(functools.reduce(lambda best, other: jnp.where(other > best, other, best), columns))
+
+
+def _edge_max_forward(values: Array, table: Array) -> tuple[Array, tuple[Array, Array]]:
+    columns = range(table.shape[1])
+    winner = _winners((_take(values, table[:, k]) for k in columns), (table[:, k, None] for k in columns))
+    return _edge_max(values, table), (values, winner)
+
+
+def _edge_max_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, None]:
+    values, winner = saved
+    places = (winner * values.shape[1] + jnp.arange(values.shape[1], dtype=winner.dtype)[None]).ravel()
+    # The test is always true. As a second use of `winner`, it keeps XLA from finding that anew in a scalar loop.
+    updates = jnp.where(winner >= 0, widened(computed_once(grad)), 0).ravel()
+    sums = (
+        jnp.zeros(values.size, updates.dtype)
+        .at[places]
+        .add(updates, mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+    return sums.reshape(values.shape).astype(values.dtype), None
+
+
+_edge_max.defvjp(_edge_max_forward, _edge_max_backward)
+
+
+@jax.jit
+def edge_max(values: SourceFeatures, table: Table) -> Features:
+    """Take each channel's maximum over the neighbours that exist. A point without any gets an arbitrary row.
+
+    Args:
+        values: The features of the source points.
+        table: Each point's neighbours among them, with the missing ones last.
+
+    Returns:
+        The features of the points.
+
+    Example:
+        >>> ops.edge_max(np.array([[-1.0], [-2.0]]), np.array([[1, 0], [1, 2]])).tolist()
+        [[-1.0], [-2.0]]
+    """
+    return _edge_max(computed_once(values), completed(table, len(values)))
+
+
+def completed(table: Table, sources: int) -> Table:
+    """Put each row's first entry in place of its missing ones, so that all can be read without a check."""
+    return jnp.clip(jnp.where(table < sources, table, table[:, :1]), 0, sources - 1)
 
 
 @jax.custom_vjp

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, Real, Shaped
 from pb_jax.shapes import Array, Features
 
 NORM_EPSILON = 1e-5
+_RMS_EPSILON = 1e-3
 _TINY = 1e-12  # a squared length below this has no direction
 
 
@@ -134,3 +135,38 @@ def masked_normalize(
     """
     y, mean, variance = _normalize(x.reshape(-1, x.shape[-1]), mask.reshape(-1, 1), scale[None], bias[None])
     return y.reshape(x.shape), jax.lax.stop_gradient(mean[0]), jax.lax.stop_gradient(variance[0])
+
+
+def _inverse_rms(x: Array) -> Array:
+    return jax.lax.rsqrt(jnp.square(x).mean(1, keepdims=True) + _RMS_EPSILON)
+
+
+@jax.custom_vjp
+def _rms_normalize(x: Array) -> Array:
+    return x * _inverse_rms(x)
+
+
+def _rms_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array]:
+    y, gain = saved
+    return (gain * (grad - y * (grad * y).mean(1, keepdims=True)),)
+
+
+_rms_normalize.defvjp(lambda x: (x * _inverse_rms(x), (x * _inverse_rms(x), _inverse_rms(x))), _rms_backward)
+
+
+@jax.jit
+def rms_normalize(x: Float[Array, "*points channels"]) -> Float[Array, "*points channels"]:
+    """Scale each point's features to a root mean square of one. Unlike batch norm, it looks at no other point.
+
+    Args:
+        x: The features.
+
+    Returns:
+        The scaled features.
+
+    Example:
+        >>> ops.rms_normalize(np.array([[30.0, -30.0]])).round(3).tolist()
+        [[1.0, -1.0]]
+    """
+    # As a matrix: with a pack axis, the CPU's reduction takes four times as long.
+    return _rms_normalize(widened(x).reshape(-1, x.shape[-1])).reshape(x.shape).astype(x.dtype)

@@ -8,7 +8,8 @@ import pydantic
 from pb_jax.airborne import presets
 from pb_jax.config import Draft, Settings, extras
 from pb_jax.config.draft import differences
-from pb_jax.config.stored import reading, stored_settings
+from pb_jax.config.settings import flattened
+from pb_jax.config.stored import RETIRED, reading, stored_settings
 from pb_jax.data.profile import Profile
 from pb_jax.errors import InputError
 from pb_jax.models import choice
@@ -47,11 +48,13 @@ class Manifest(pydantic.BaseModel, frozen=True):
     custom: dict[str, list[str]] = {}  # the names of the user's own features, losses and augmentations
     profile: Profile | None = None  # of the training data
     origin: Origin | None = None
+    retired: list[str] = pydantic.Field(default=[], exclude=True)  # augmentations of its release that this one lacks
 
     @classmethod
     def parse(cls, content: dict[str, Any], path: Path) -> "Manifest":
         """Check what the file at `path` holds, and bring the settings of an earlier release up to date."""
         draft = stored_settings(content.get("settings"), path)
+        retired = [name for name in RETIRED if flattened(content["settings"]).get(name)]
         with reading(path):
             # Release 0.1.0 stored the settings of all backbones.
             name, others = draft.provisional.model.backbone, choice.builtin_setting_names()
@@ -59,7 +62,7 @@ class Manifest(pydantic.BaseModel, frozen=True):
                 own = choice.setting_types(choice.find_backbone(name))
                 draft = extras.validated(draft.updated(dict.fromkeys(others - own.keys())), own | presets.SETTINGS)
             try:
-                return cls.model_validate(content | {"settings": draft.resolved()})
+                return cls.model_validate(content | {"settings": draft.resolved(), "retired": retired})
             except pydantic.ValidationError as error:
                 raise InputError(f"{error.errors()[0]['loc'][0]}: {error.errors()[0]['msg'].lower()}") from None
 

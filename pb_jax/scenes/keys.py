@@ -61,6 +61,8 @@ class SceneDigests:
 def _settings_text(p: Preparation) -> str:
     """Return the text that release 0.1.0 hashed, spelled out so that no change to these classes can alter it."""
     classes = None if p.classes is None else f"ClassTable(names={p.classes.names!r}, codes={p.classes.codes!r})"
+    if p.classes and p.classes.partial:
+        classes = f"{classes}, {[(one.classes, one.codes) for one in p.classes.partial]}"
     return (
         f"(1, Preparation(grid={p.grid!r}, layers={p.layers}, subsample={p.subsample}, fields={p.fields!r}, "
         f"normal_neighbors={p.normal_neighbors}, classes={classes}, boundary_neighbors={p.boundary_neighbors}, "

@@ -26,7 +26,7 @@ from pb_jax.system import mapped
 TILE_POINTS = 2_000_000
 MAX_POINTS = 2**31 - 1
 _RESOLUTION = 1e-6  # metres
-_MAX_CELLS_ACROSS = 2**36
+MAX_CELLS_ACROSS = 2**36
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def read_records(
         if classes is not None:
             if LABEL not in chunk.fields:
                 raise InputError(f"{source.name}: has no labels (no class field)")
-            records["label"] = classes.indices(chunk.fields[LABEL])
+            records["label"] = classes.labels(chunk.fields[LABEL])
             tally.codes.update(count_codes(chunk.fields[LABEL]))
         total += len(chunk)
         yield records
@@ -116,7 +116,7 @@ def write_scene(
         with bulk.open("wb") as stream:
             records = read_records(source, preparation.fields, preparation.classes, tally)
             own = outline(_written(records, stream), preparation.grid)
-        if (span := np.ptp(own.bounds, axis=0).max()) / preparation.grid >= _MAX_CELLS_ACROSS:
+        if (span := np.ptp(own.bounds, axis=0).max()) / preparation.grid >= MAX_CELLS_ACROSS:
             raise InputError(f"{source.name}: spans {span:.3g} m, too far for a grid of {preparation.grid} m")
         # Stray points are prepared apart and stored last, so that all other cells are as they would be without.
         spills = [bulk] if (own.box == own.bounds).all() else [bulk, strays]
@@ -232,17 +232,19 @@ def _prepare_tile(
     cells["fields"] = cell_means(np.ascontiguousarray(records["fields"]), cell_of_point, len(cells))
     cells["label"] = labels = cell_labels(records["label"], cell_of_point, len(cells))
 
-    labelled = preparation.classes is not None
+    labelled = preparation.classes is not None and preparation.boundary_on != "crop"
     on_raw = preparation.subsample and preparation.boundary_on == "raw"
     k, zero = preparation.boundary_neighbors, preparation.zero_boundary_direction
     if width := max(preparation.normal_neighbors, k if labelled and not on_raw else 0):
         table = KDTree(centres).query(centres, width, workers=workers)
     if preparation.normal_neighbors:
         cells["normal"] = fit_planes(centres, table[:, : preparation.normal_neighbors], workers)[0]
+    if preparation.classes:  # a partial label takes no part in these targets
+        labels, raw_labels = (np.where(own < len(preparation.classes), own, -1) for own in (labels, records["label"]))
     if labelled and on_raw:
         by_cell = np.argsort(cell_of_point, kind="stable")
-        points, raw_labels, owner = points[by_cell], records["label"][by_cell], cell_of_point[by_cell]
-        chosen = cell_representatives(points, raw_labels == labels[owner], owner, centres)
+        points, raw_labels, owner = points[by_cell], raw_labels[by_cell], cell_of_point[by_cell]
+        chosen = cell_representatives(points, (raw_labels == labels[owner]) | (labels[owner] < 0), owner, centres)
         table = KDTree(points).query(points, k, workers=workers)
         targets = boundary_targets(points, raw_labels, table, rows=chosen, zero_on_boundary=zero, workers=workers)
         cells["boundary"][owner[targets.boundary]] = True

@@ -1,5 +1,6 @@
 """A prepared cloud, memory-mapped from its folder. docs/stored-data.md describes the files."""
 
+import abc
 import functools
 import json
 import threading
@@ -110,7 +111,36 @@ _OPEN = _OpenScenes()
 _DERIVING = threading.Lock()  # a scene itself must stay picklable, so it cannot hold a lock
 
 
-class Scene:
+class CloudFacts(abc.ABC):
+    """What features may ask about a whole cloud, wherever its points are kept."""
+
+    name: str
+    points: int  # raw
+    grid: float
+    origin: np.ndarray  # [3] what its records' coordinates are measured from
+    field_ranges: dict[str, list[float]]  # the least and greatest raw value of each field
+    gaps: dict[str, int]  # by field, the raw points that had no value
+
+    @property
+    @abc.abstractmethod
+    def sample(self) -> np.ndarray:
+        """Evenly spaced records of the cloud itself, enough for statistics."""
+
+    @abc.abstractmethod
+    def points_near(self, place: np.ndarray, radius: float) -> float:
+        """Return about how many raw points lie within `radius` of `place` [3]."""
+
+    def field(self, cells: np.ndarray, name: str) -> np.ndarray:
+        """Return the values [n] of the field `name` in some of this cloud's records [n]."""
+        return cells["fields"][:, list(self.field_ranges).index(name)]
+
+    @functools.cached_property
+    def intensity_quartiles(self) -> np.ndarray:
+        """The three quartiles of the cloud's intensity."""
+        return np.quantile(self.field(self.sample, "intensity"), [0.25, 0.5, 0.75])
+
+
+class Scene(CloudFacts):
     """The cells of one cloud, and the way back to its raw points. Its arrays are opened when used, by any thread."""
 
     def __init__(self, folder: Path, name: str, group: str = "", identity: str = "") -> None:
@@ -165,9 +195,8 @@ class Scene:
             yield rows, cells[rows]
             mapped.release(cells)
 
-    def field(self, cells: np.ndarray, name: str) -> np.ndarray:
-        """Return the values [n] of the field `name` in some of this scene's `cells` [n]."""
-        return cells["fields"][:, list(self.field_ranges).index(name)]
+    def points_near(self, place: np.ndarray, radius: float) -> float:
+        return len(self.within(place, radius, "sphere")[0]) * self.points / self.own_cells
 
     def near_own(self, points: np.ndarray, reach: float) -> np.ndarray:
         """Return whether each of `points` [n, 3] lies within `reach` of the cloud's own box."""
@@ -181,11 +210,6 @@ class Scene:
         own = self.near_own(cells["point"], self.grid)
         return cells[own] if own.any() else cells
 
-    @functools.cached_property
-    def intensity_quartiles(self) -> np.ndarray:
-        """The three quartiles of the cloud's intensity."""
-        return np.quantile(self.field(self.sample, "intensity"), [0.25, 0.5, 0.75])
-
     def raw(self, rows: slice) -> np.ndarray:
         """Return the cell and the class index of the raw points at `rows`."""
         return np.array(load_array(self.folder / "raw.npy")[rows])
@@ -194,8 +218,13 @@ class Scene:
         """Yield `raw` for all points, a chunk at a time."""
         return (self.raw(rows) for rows in spans(self.points))
 
-    def within(self, centre: np.ndarray, radius: float, shape: str) -> tuple[np.ndarray, np.ndarray]:
-        """Find the cells [n] in a sphere, cylinder or square column, and their squared distances over radius²."""
+    def within(
+        self, centre: np.ndarray, radius: float, shape: str, share: float = 1.0, seed: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Find the cells [n] in a sphere, cylinder or square column, and their squared distances over radius².
+
+        Only a random `share` of them, drawn from `seed`, is read.
+        """
         cells, blocks, _ = _OPEN.get(self._key, self.folder)
         rows, squared = _within(
             cells["point"],
@@ -206,8 +235,10 @@ class Scene:
             self.grid * COLUMN_CELLS,
             shape == "sphere",
             shape == "column",
+            float(share),
+            int(seed),
         )
-        _OPEN.count_read(len(rows) * cells.itemsize)
+        _OPEN.count_read(int(len(rows) / share) * cells.itemsize)
         return rows, squared
 
 
@@ -221,6 +252,8 @@ def _within(
     height: float,
     sphere: bool,
     column: bool,
+    share: float,
+    seed: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     reach = radius + 1e-6 * block_size  # a barycentre may round across its block's edge
     x0, x1 = int((centre[0] - reach) // block_size), int((centre[0] + reach) // block_size)
@@ -233,10 +266,17 @@ def _within(
             candidates += blocks[2, block] - blocks[1, block]
             block += 1
     rows, distances, count = np.empty(candidates, np.int64), np.empty(candidates, np.float32), 0
+    skip, state = 0, seed
     for block in touched:
-        for i in range(blocks[1, block], blocks[2, block]):
+        i = blocks[1, block] + skip
+        while i < blocks[2, block]:
             dx, dy, dz = points[i, 0] - centre[0], points[i, 1] - centre[1], points[i, 2] - centre[2]
             squared = max(dx * dx, dy * dy) if column else dx * dx + dy * dy + (dz * dz if sphere else 0.0)
             rows[count], distances[count] = i, squared / radius**2
             count += squared <= radius**2 and abs(dz) <= height
+            i += 1
+            if share < 1:  # the gaps between kept points are geometric
+                state = state * 6364136223846793005 + 1442695040888963407
+                i += int(np.log((((state >> 40) & 0xFFFFFF) + 1) / 2**24) / np.log1p(-share))
+        skip = i - blocks[2, block]
     return rows[:count], distances[:count]

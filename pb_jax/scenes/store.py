@@ -47,7 +47,8 @@ def prepare_scenes(sources: Sequence[Source], preparation: Preparation, root: Pa
     written: list[Path] = []
 
     def open_scene(source: Source) -> Scene:
-        own = replace(preparation, classes=None) if source.group == UNLABELLED_GROUP else preparation
+        own = replace(preparation, classes=preparation.classes and preparation.classes.for_file(source.name))
+        own = replace(own, classes=None) if source.group == UNLABELLED_GROUP else own
         stamps, digests = _stamps(source), SceneDigests(source, own)
         folder, identity = root / digests.key, digests.identity
         if cache:

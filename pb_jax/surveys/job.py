@@ -12,8 +12,10 @@ from pb_jax.errors import InputError
 from pb_jax.inference.covering import CONTEXT_REACH
 from pb_jax.io import ReadOptions, Source, check_writable, file_source
 from pb_jax.runs import Run
+from pb_jax.scenes.blocks import SURROUND_CELLS
 from pb_jax.scenes.outline import Outline
 from pb_jax.scenes.prepare import Context
+from pb_jax.scenes.scene import BLOCK_CELLS
 from pb_jax.scenes.store import scene_key
 from pb_jax.surveys.context import Margins, can_use_context
 from pb_jax.surveys.keys import cached_outline, key_of, model_key
@@ -57,6 +59,8 @@ class FolderJob:
         files = self._checked_files(context)
         sources = [without_noise(file.source, self._run.classes) for file in files]
         reach = CONTEXT_REACH * settings.crop.radius
+        if settings.model.raw_points:
+            reach = (SURROUND_CELLS + BLOCK_CELLS * (settings.predict.margin + 1)) * settings.data.grid
         with scratch_folder(cache_dir()) as scratch:
             margins = Margins(sources, [file.outline for file in files], self._preparation, reach, scratch)
             keys = self._unfinished(files, margins, key_of(model_key(self._run), self._field, options))

@@ -1,10 +1,10 @@
 """Which points keep their class code when a cloud is labelled, and the way from a scene back to all the points."""
 
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from pb_jax.airborne.codes import has_las_codes, has_other_class, takes_part, wi
 from pb_jax.config.classes import ClassTable, count_codes
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, PointCloud, Source
+from pb_jax.system.resources import cache_dir
 from pb_jax.system.status import say
 from pb_jax.system.wording import listed
 
@@ -19,6 +20,7 @@ KeepCodes = str | int | Iterable[int | str] | None  # as "9,64-70", [9, 17], ran
 Fields = dict[str, np.ndarray]
 
 # `row` is the point's place among those that take part, or −1.
+_MEMORY_BYTES = 160 << 20  # of notes, at 9 bytes a point; more go to a scratch file
 _POINT = np.dtype([("row", "i4"), ("code", "i4"), ("kept", "?")])
 
 
@@ -47,15 +49,19 @@ class KeepRule:
 
 
 class KeptCodes:
-    """Notes on disk, while a cloud is read, which of its points take part and which keep their code."""
+    """Notes, while a cloud is read, which of its points take part and which keep their code."""
 
-    def __init__(self, source: Source, classes: ClassTable, rule: KeepRule, path: Path) -> None:
-        """`path` is a scratch file, which grows by 9 bytes a point."""
-        self._whole, self._classes, self._rule, self._path = source, classes, rule, path
+    def __init__(self, source: Source, classes: ClassTable, rule: KeepRule) -> None:
+        self._whole, self._classes, self._rule = source, classes, rule
         self.source = without_noise(replace(source, chunks=self._chunks), classes)  # to be read to its end first
         self.points = 0  # of the whole cloud
         self._kept, self._left_out, self._replaced = Counter[int](), Counter[int](), Counter[int]()
-        path.touch()
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        self._notes = tempfile.SpooledTemporaryFile(_MEMORY_BYTES, dir=str(cache_dir()))  # noqa: SIM115 - `close` does it
+
+    def close(self) -> None:
+        """Free the notes."""
+        self._notes.close()
 
     @property
     def codes(self) -> list[int]:
@@ -67,7 +73,8 @@ class KeptCodes:
 
         Integer fields hold class codes, and get the kept ones. Other fields are zero for a point that took no part.
         """
-        points = np.fromfile(self._path, _POINT, rows.stop - rows.start, offset=rows.start * _POINT.itemsize)
+        self._notes.seek(rows.start * _POINT.itemsize)
+        points = np.frombuffer(self._notes.read((rows.stop - rows.start) * _POINT.itemsize), _POINT)
         used = points["row"] >= 0
         first = int(points["row"][used.argmax()]) if used.any() else 0
         fields = {}
@@ -95,21 +102,21 @@ class KeptCodes:
     def _chunks(self) -> Iterator[PointCloud]:
         total = used_before = 0
         kept, left_out, replaced = Counter[int](), Counter[int](), Counter[int]()
-        with self._path.open("r+b") as stream:
-            for chunk in self._whole.chunks():
-                points, used = np.zeros(len(chunk), _POINT), takes_part(self._whole, chunk, self._classes)
-                points["row"] = np.where(used, used_before + np.cumsum(used) - 1, -1)
-                if LABEL in chunk.fields:
-                    points["code"] = codes = chunk.fields[LABEL]
-                    other = has_other_class(self._whole, chunk, self._classes)
-                    keeps = other & (self._rule.other_classes and has_las_codes(self._whole, chunk))
-                    for first, last in self._rule.ranges:
-                        keeps |= (codes >= first) & (codes <= last)
-                    points["kept"] = keeps | ~used
-                    kept += count_codes(codes[keeps & used])
-                    left_out += count_codes(codes[~used])
-                    replaced += count_codes(codes[other & ~points["kept"]])
-                stream.write(points.data)
-                total, used_before = total + len(chunk), used_before + int(used.sum())
-                yield chunk
+        self._notes.seek(0)
+        for chunk in self._whole.chunks():
+            points, used = np.zeros(len(chunk), _POINT), takes_part(self._whole, chunk, self._classes)
+            points["row"] = np.where(used, used_before + np.cumsum(used) - 1, -1)
+            if LABEL in chunk.fields:
+                points["code"] = codes = chunk.fields[LABEL]
+                other = has_other_class(self._whole, chunk, self._classes)
+                keeps = other & (self._rule.other_classes and has_las_codes(self._whole, chunk))
+                for first, last in self._rule.ranges:
+                    keeps |= (codes >= first) & (codes <= last)
+                points["kept"] = keeps | ~used
+                kept += count_codes(codes[keeps & used])
+                left_out += count_codes(codes[~used])
+                replaced += count_codes(codes[other & ~points["kept"]])
+            self._notes.write(points.data)
+            total, used_before = total + len(chunk), used_before + int(used.sum())
+            yield chunk
         self.points, self._kept, self._left_out, self._replaced = total, kept, left_out, replaced

@@ -56,8 +56,12 @@ def zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         return np.asarray(np.memmap(stream, dtype, "r+", shape=shape))
 
 
-def gather(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def gather(array: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
     """Return `array[rows]` in bounded memory, however scattered the `rows` [n] are."""
+    if isinstance(rows, slice):
+        result = np.array(array[rows])
+        release(array)
+        return result
     result = np.empty((len(rows), *array.shape[1:]), array.dtype)
     for part in _by_window(array, rows):
         result[part] = array[rows[part]]

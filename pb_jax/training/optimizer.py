@@ -3,10 +3,13 @@
 import math
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import optax
 
 from pb_jax.config.settings import OptimizerSettings
 
+_LEAST_SIDE = 16  # of a matrix that Muon updates
 _LAST_RATE = 1e-4  # of a one-cycle run, as a share of the highest
 
 
@@ -14,10 +17,45 @@ def build_optimizer(settings: OptimizerSettings, momentum: Any = None) -> optax.
     """Return the map from gradients to a direction of descent, which the step scales by the learning rate."""
     momentum = settings.momentum if momentum is None else momentum
     clip, decay = optax.clip(settings.clip), optax.add_decayed_weights(settings.weight_decay)
+    if settings.name == "muon":
+        return optax.chain(optax.clip_by_global_norm(1.0), _stacked_muon(settings), optax.scale(-1.0))
     if settings.name == "sgd":
         return optax.chain(clip, decay, optax.trace(momentum, settings.nesterov))
     adam = optax.scale_by_adam(momentum, settings.beta2, nesterov=settings.nesterov)
     return optax.chain(clip, decay, adam) if settings.name == "adam" else optax.chain(clip, adam, decay)
+
+
+def _stacked_muon(settings: OptimizerSettings) -> optax.GradientTransformation:
+    """Muon, which orthogonalises the updates of matrices and leaves other arrays to Adam.
+
+    Arrays of one shape go through it as one stack, which takes a fifth of the time to compile.
+    """
+
+    def stacked(tree: Any) -> dict[str, Any]:
+        leaves = jax.tree.leaves(tree)
+        return {
+            str(shape): jnp.stack([one for one in leaves if one.shape == shape])
+            for shape in {one.shape for one in leaves}
+        }
+
+    def axes(stacks: dict[str, Any]) -> dict[str, Any]:
+        matrices, shapes = (
+            optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2),
+            {name: getattr(one, "shape", ()) for name, one in stacks.items()},
+        )
+        return {
+            name: matrices if len(own) == 3 and min(own[1:]) >= _LEAST_SIDE else None for name, own in shapes.items()
+        }
+
+    options = {"weight_decay": settings.weight_decay, "adam_b2": settings.beta2, "consistent_rms": 0.2}
+    muon = optax.contrib.muon(1.0, muon_weight_dimension_numbers=axes, **options)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        stacks, state = muon.update(stacked(gradients), state, stacked(params))
+        rows = {name: iter(stack) for name, stack in stacks.items()}
+        return jax.tree.map(lambda one: next(rows[str(one.shape)]), gradients), state
+
+    return optax.GradientTransformation(lambda params: muon.init(stacked(params)), update)
 
 
 def _stair(settings: OptimizerSettings, progress: float) -> int:

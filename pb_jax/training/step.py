@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pb_jax import ops
 from pb_jax.config import Settings, per_level
 from pb_jax.data.batch import Batch
 from pb_jax.data.pipeline import Pipeline
@@ -16,7 +17,7 @@ from pb_jax.models.experiment import Experiment, Variables
 from pb_jax.models.layers import NORM_RATE, OFFSETS, PENALTIES
 from pb_jax.system.devices import COMPILER_OPTIONS
 from pb_jax.training.device_augment import drop_features, turn_crops
-from pb_jax.training.losses import Losses, level_losses, total_loss
+from pb_jax.training.losses import Losses, cell_labels, level_losses, semantic_loss, total_loss
 from pb_jax.training.optimizer import build_optimizer, learning_rate, momentum, norm_rate
 
 Terms = dict[str, Array]  # each term of the loss by name, and their "total"
@@ -63,15 +64,23 @@ def training_losses(variables: Variables, batch: Batch, key: Array, experiment: 
         rngs={"dropout": key},
         mutable=["batch_stats", PENALTIES],
     )
-    loss = settings.loss.model_copy(update={"class_weights": settings.loss.class_weights or None})
-    terms = total_loss(outputs, targets, batch.levels[0].mask, **loss.model_dump(exclude={"balance"}))._asdict()
+    classes, loss = settings.data.classes, settings.loss
+    weights, allowed = loss.class_weights or None, classes.allowed if classes.partial else None
+    factors = loss.beta, loss.lambda1, loss.lambda2
+    terms = total_loss(outputs, targets, batch.mask, *factors, weights, loss.jaccard, allowed)._asdict()
     zero = jnp.zeros_like(terms["total"])
-    added = {"coarse": zero, "deformation": sum(jax.tree.leaves(mutated.get(PENALTIES)), zero)}
+    added = {"cells": zero, "coarse": zero, "deformation": sum(jax.tree.leaves(mutated.get(PENALTIES)), zero)}
+    finest, labels = outputs.semantic, targets.labels
+    if batch.raw:
+        # A cell learns the mixture of its points' classes, which shows in prediction where it pays to look at them.
+        finest, own = outputs.cells, jnp.where(batch.mask, batch.raw.up[..., 0], 0)
+        added["cells"] = semantic_loss(ops.per_pack(ops.gather, finest, own), labels, batch.mask, weights, allowed)
     if settings.model.retro:
-        weights = per_level(settings.retro.weights, settings.model.levels)
-        _, *above = level_losses([outputs.semantic, *outputs.coarse], targets.labels, batch.levels, loss.class_weights)
-        added["coarse"] = sum((weight * own for weight, own in zip(weights[1:], above, strict=False)), zero)
-        terms["total"] += (weights[0] - 1) * terms["semantic"]
+        labels = cell_labels(labels, batch.raw, finest.shape[1], len(classes)) if batch.raw else labels
+        shares = per_level(settings.retro.weights, settings.model.levels)
+        _, *above = level_losses([finest, *outputs.coarse], labels, batch.levels, weights)
+        added["coarse"] = sum((share * own for share, own in zip(shares[1:], above, strict=False)), zero)
+        terms["total"] += (shares[0] - 1) * terms["semantic"]
     for name, function in experiment.custom.losses:
         if name in terms | added:
             raise InputError(f"the loss {name!r} has the name of one of pb-jax's own; choose another")
@@ -108,7 +117,7 @@ def accumulated(variables: Variables, batch: Batch, key: Array, experiment: Expe
         result = loss_and_gradients(variables, *item, experiment)
         return jax.tree.map(lambda before, own: before + share * own, total, result), None
 
-    names = (*Losses._fields, "coarse", "deformation", *dict(experiment.custom.losses))
+    names = (*Losses._fields, "cells", "coarse", "deformation", *dict(experiment.custom.losses))
     shapes = dict.fromkeys(names, jnp.float32(0)), variables["params"], variables["batch_stats"]
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), (stacked, jax.random.split(key, parts)))[0]
 

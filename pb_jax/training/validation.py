@@ -17,10 +17,18 @@ from pb_jax.system.status import say
 
 # Each cloud costs a pass over its points, and a lone crop would always lie at its edge.
 _CROPS_PER_SCENE = 8
+_RAW_POINTS_PER_CELL = 4  # at least, on the derived grid
 
 
 class _Stopped(Exception):
     pass
+
+
+def _crops_over(scene: Scene, experiment: Experiment) -> int:
+    """Return how many crops cover `scene`, or for a model of raw points about how many its tiles amount to."""
+    if experiment.settings.model.raw_points:
+        return -(-len(scene) // (_RAW_POINTS_PER_CELL * experiment.settings.crop.max_points))
+    return len(Covering.plan(scene, experiment.pipeline).cores())
 
 
 class Validation:
@@ -35,7 +43,7 @@ class Validation:
         for number in np.random.default_rng(0).permutation(len(labelled)):
             if claimed >= budget:
                 break
-            own = len(Covering.plan(labelled[number], experiment.pipeline).cores())
+            own = _crops_over(labelled[number], experiment)
             claimed, crops = claimed + min(own, _CROPS_PER_SCENE), crops + own
             self._scenes.append(labelled[number])
         self._share = min(budget / crops, 1.0)

@@ -5,7 +5,7 @@ from scipy import ndimage
 from pb_jax.airborne import landscape
 from pb_jax.config.settings import AugmentSettings
 from pb_jax.data import distort
-from pb_jax.geometry.relief import _eroded, heights_above_ground
+from pb_jax.geometry.relief import eroded, heights_above_ground
 
 
 def block_on(slope):
@@ -28,7 +28,7 @@ def test_erosion_equals_scipys():
     raster = np.random.default_rng(0).random((9, 14), np.float32)
     for window in (3, 9, 27):
         np.testing.assert_array_equal(
-            _eroded(raster, window // 2), ndimage.minimum_filter(raster, window, mode="nearest")
+            eroded(raster, window // 2), ndimage.minimum_filter(raster, window, mode="nearest")
         )
 
 

@@ -20,7 +20,7 @@ def cloud(seed=1, points=6000, unit=1.0, lift=0.0, **scales):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     scene = scene_of(cloud(0), EXPERIMENT, tmp_path_factory.mktemp("trained") / "scene")
-    return json.loads(json.dumps(profile.profile([scene] * 1000, EXPERIMENT.pipeline.features)))
+    return json.loads(json.dumps(profile.profile([scene] * 1000, EXPERIMENT.pipeline)))
 
 
 @pytest.mark.parametrize(

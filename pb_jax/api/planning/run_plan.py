@@ -17,6 +17,7 @@ from pb_jax.models.experiment import Custom, Experiment
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runs.manifest import Origin
 from pb_jax.scenes.store import Prepared
+from pb_jax.system.status import say
 from pb_jax.training.transfer import check_fit, inherited_settings
 
 _DEFAULT_STEPS = 3000
@@ -69,6 +70,8 @@ def plan_run(
         draft = asked({key: value for key, value in taken_over.items() if key not in stated} | {"model.backbone": name})
         draft = checked_draft(draft, custom, stated)
         folder.refuse(earlier.differences(draft, list(stated), custom, path))
+        if earlier.retired:
+            say(f"This release no longer has {', '.join(earlier.retired)}, so the run goes on without")
         return Plan(Draft(earlier.resumed_settings(draft)), custom, earlier.stated, earlier.origin, resumed=True)
     if init_from is None or path is None:
         return Plan(checked_draft(asked({}), custom, stated), custom, list(stated))

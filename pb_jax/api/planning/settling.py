@@ -12,6 +12,7 @@ from pb_jax.airborne import presets
 from pb_jax.api.inputs import Classes, Config
 from pb_jax.config import ClassTable, Draft
 from pb_jax.config.classes import MAX_CLASSES
+from pb_jax.config.defaults import DEFAULTS, ON_CELLS, ON_RAW_POINTS
 from pb_jax.config.files import from_config, load_config
 from pb_jax.data.builtin_features import FEATURES
 from pb_jax.data.classes import class_entries
@@ -21,13 +22,12 @@ from pb_jax.io import LABEL, Source
 from pb_jax.io.fields import canonical
 from pb_jax.scenes.measure import Measurement, measure
 from pb_jax.system.parallel import ordered_map
-from pb_jax.system.status import tracked
+from pb_jax.system.status import say, tracked
 
 OwnFeatures = tuple[tuple[str, Feature], ...]
 
-_GEOMETRIC = ("one", "height", "relief", "shape")
-_SENSED = ("rgb", "intensity", "returns")
 _FINEST_USEFUL_GRID = 0.04  # metres, for anything the size of a room; finer cells only shrink the context
+_COARSEST_USEFUL_GRID = 0.75  # metres, unless the points themselves are further apart; a car must get a few cells
 
 
 def class_table(classes: Classes) -> ClassTable | None:
@@ -59,20 +59,24 @@ def named_features(features: Mapping[str, Feature] | None) -> OwnFeatures:
     return tuple((name.lower(), feature) for name, feature in (features or {}).items())
 
 
-def proposed_settings(clouds: Sequence[Measurement]) -> dict[str, Any]:
+def proposed_settings(clouds: Sequence[Measurement], raw_points: bool = True) -> dict[str, Any]:
     """Choose a preset, a grid, and the features that every one of `clouds` carries."""
     spacing = float(np.median([one.spacing for one in clouds]))
     size = float(np.median([np.ptp(one.bounds, axis=0).max() for one in clouds]))
     grid = max(1.25 * spacing, min(_FINEST_USEFUL_GRID, size / 100), 1e-3)
+    if raw_points:  # guided propagation brings back what a coarser grid loses
+        grid = max(grid, min(max(2 * grid, 3 * spacing * (grid > _FINEST_USEFUL_GRID)), _COARSEST_USEFUL_GRID))
 
     def carries(cloud: Measurement, fields: tuple[str, ...]) -> bool:
         return {*fields} <= {*cloud.fields} and not cloud.measured.isdisjoint(fields)
 
-    sensed = [name for name in _SENSED if all(carries(one, FEATURES[name].fields) for one in clouds)]
+    sensed = [
+        name for name in ("rgb", "intensity", "echoes") if all(carries(one, FEATURES[name].fields) for one in clouds)
+    ]
     return {
         "data.preset": presets.preset_for(clouds),
         "data.grid": float(f"{grid:.2g}"),
-        "data.features": (*_GEOMETRIC, *sensed),
+        "data.features": ("elevation", *sensed) if raw_points else ("one", "elevation", "shape", *sensed),
     }
 
 
@@ -99,15 +103,17 @@ def settled_by_clouds(
     """
     if training and "data.channels" in draft.unset and "data.features" not in draft.unset:
         draft = _matched_to_fields(draft, training[0], dict(own))
+    draft = draft.filled({"model.raw_points": _suits_raw_points(draft, own)})
+    raw_points = draft.provisional.model.raw_points
     if training and draft.unset & {"data.preset", "data.classes", "data.grid", "data.features"}:
         sources = [*training, *others]
         clouds = list(tracked("Measuring", ordered_map(measure, sources), len(sources)))
-        features = proposed_settings(clouds)["data.features"] + tuple(dict(own))
-        values = proposed_settings(clouds[: len(training)]) | {"data.features": features}
+        features = proposed_settings(clouds, raw_points)["data.features"] + tuple(dict(own))
+        values = proposed_settings(clouds[: len(training)], raw_points) | {"data.features": features}
         draft = draft.filled(
             values | {"data.classes": known_classes(draft) or _proposed_classes(clouds[: len(training)])}
         )
-    preset = draft.provisional.data.preset
+    preset, draft = draft.provisional.data.preset, draft.filled(ON_RAW_POINTS if raw_points else ON_CELLS)
     draft = draft.filled({"data.preset": preset, "data.channels": (), **presets.DEFAULTS[preset]})
     settings = draft.provisional
     if unused := dict(own).keys() - set(settings.data.features):
@@ -115,6 +121,20 @@ def settled_by_clouds(
     if unknown := set(settings.augment.drop) - FEATURES.keys() - set(map(bare, settings.data.features)):
         raise InputError(f"augment.drop names {min(unknown)!r}, which is none of {', '.join(settings.data.features)}")
     return draft, presets.feature_set(settings, own)
+
+
+def _suits_raw_points(draft: Draft, own: OwnFeatures) -> bool:
+    """Return whether the backbone is the default one, and no stated setting needs a model that labels cells."""
+    settings, values = draft.provisional, draft.flat()
+    if "data.features" in draft.unset:
+        settings = settings.updated({"data.features": ("one", *dict(own))})
+    on_cells = [values["data.subsample"], (values["data.layers"] or 1) > 1, settings.data.boundary_on != "crop"]
+    on_cells += [settings.crop.resample, settings.crop.voxels, settings.augment.mix]
+    if "model.raw_points" not in draft.unset or settings.model.backbone != DEFAULTS["model.backbone"] or any(on_cells):
+        return False
+    if bound := presets.feature_set(settings, own).crop_bound:
+        say(f"The feature {bound[0]} depends on the crop, so the model labels cells and not raw points")
+    return not bound
 
 
 def _matched_to_fields(draft: Draft, source: Source, own: Collection[str]) -> Draft:
