@@ -6,6 +6,7 @@ import numpy as np
 
 from pb_jax.airborne import presets
 from pb_jax.config import Draft
+from pb_jax.config.defaults import ON_CELLS, ON_RAW_POINTS
 from pb_jax.io import PointCloud, array_source
 from pb_jax.models.backbones import builtin_backbones
 from pb_jax.models.experiment import Experiment
@@ -15,7 +16,8 @@ from pb_jax.scenes.scene import Scene
 ROOT = Path(__file__).parents[1]
 CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}
 # A network that compiles in seconds.
-TINY = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
+TINY_NETWORK = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
+TINY = TINY_NETWORK | {"optimizer.name": "adamw"}  # Muon takes ten seconds to compile
 BACKBONES = tuple(sorted(builtin_backbones()))
 
 
@@ -52,18 +54,29 @@ def village(seed=0, points=6000, side=30.0):
     return PointCloud(np.column_stack([xy, z]).round(2), {"label": label, "intensity": intensity})
 
 
-def village_draft(**changes):
-    base = {
-        "data.preset": "airborne",
-        "data.classes": ("ground=2", "building=6", "vegetation=5,3"),
-        "data.features": ("one", "height", "intensity", "normal"),
-        "data.grid": 0.5,
-        "data.layers": 1,
-        "data.roofs": True,
-        "crop.radius": 6.0,
-        "augment.thin_probability": 0,
-    }
-    return Draft.of(base | TINY | {name.replace("__", "."): value for name, value in changes.items()})
+_VILLAGE = {
+    "data.preset": "airborne",
+    "data.classes": ("ground=2", "building=6", "vegetation=5,3"),
+    "data.grid": 0.5,
+    "data.layers": 1,
+    "crop.radius": 6.0,
+    "augment.thin_probability": 0,
+    "augment.densities": (0.5, 20.0),
+}
+_KPCONV_ON_CELLS = ON_CELLS | {
+    "data.features": ("one", "height", "intensity", "normal"),
+    "data.boundary_on": "grid",
+    "model.backbone": "kpconv",
+    "model.raw_points": False,
+    "model.direction_head": "linear",
+}
+_EDGEMAX_ON_RAW_POINTS = ON_RAW_POINTS | {"data.features": ("elevation", "intensity"), "model.raw_points": True}
+
+
+def village_draft(raw=False, **changes):
+    """A tiny KPConv that labels cells, or with `raw` a tiny default model: edgemax, on raw points."""
+    base = (_EDGEMAX_ON_RAW_POINTS if raw else _KPCONV_ON_CELLS) | _VILLAGE | TINY
+    return Draft.of(base | {name.replace("__", "."): value for name, value in changes.items()})
 
 
 def village_experiment(**changes):
