@@ -28,4 +28,5 @@ def get_config() -> ConfigDict:
     config.loss.update(class_weights=(2.0, 1.0, 1.0, 1.3, 2.0), jaccard=0.0)
     config.optimizer.update(learning_rate=0.005, weight_decay=0.03, warm_up=0.02)
     config.train.update(steps=30_000, validations=1)
+    config.predict.update(asprs=True)
     return config

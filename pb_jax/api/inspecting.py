@@ -17,6 +17,8 @@ from pb_jax.io import ReadOptions
 from pb_jax.io.formats import FORMATS
 from pb_jax.scenes.measure import measure
 from pb_jax.system.parallel import ordered_map
+from pb_jax.system.status import say
+from pb_jax.weights import FILE, NAME, located
 
 
 def inspect(
@@ -30,7 +32,7 @@ def inspect(
     """Describe clouds, a prepared folder, a trained model or a config file.
 
     Args:
-        target: What to describe.
+        target: What to describe. "airborne" is the installed model.
         overrides: Settings to change in a config file.
         columns, up, units: How to read clouds, as for `read_cloud`.
 
@@ -41,7 +43,9 @@ def inspect(
     Example:
         print(pb_jax.inspect("tiles/train")["classes"])
     """
-    path = Path(target) if isinstance(target, str | Path) else None
+    path = located(target) if isinstance(target, str | Path) else None
+    if path == FILE and Path(NAME).is_dir():
+        say(f"This is the installed model; for the folder of that name, write ./{NAME}")
     if path and path.suffix == ".py":
         return _config(path, overrides or {})
     if overrides:

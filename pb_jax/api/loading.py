@@ -14,6 +14,7 @@ from pb_jax.runs import Run, RunFolder, exported
 from pb_jax.runs.manifest import Manifest
 from pb_jax.system.jax_setup import setup_jax
 from pb_jax.system.status import say, warn
+from pb_jax.weights import located
 
 BackboneLike: TypeAlias = Backbone | type[Backbone] | str | None  # the text is a built-in name or "package.module:Name"
 
@@ -24,7 +25,7 @@ def load(run: Run | PathLike, *, backbone: BackboneLike = None, features: Mappin
     Loading runs no code from the model, so one that was trained with code of your own needs that code again.
 
     Args:
-        run: The folder or file. A `Run` is returned as it is.
+        run: The folder or file, or "airborne" for the installed model. A `Run` is returned as it is.
         backbone: The backbone that `train` was given, if it was one of your own.
         features: The features that `train` was given.
 
@@ -44,7 +45,7 @@ def load_with(run: Run | PathLike, custom: Custom) -> Run:
     setup_jax()
     if isinstance(run, Run):
         return run
-    path, custom = Path(run), custom if custom.backbone or custom.features else NO_CUSTOM
+    path, custom = located(run), custom if custom.backbone or custom.features else NO_CUSTOM
     loaded = exported.read_model(path, custom) if path.is_file() else RunFolder(path).load(custom)
     if custom is not NO_CUSTOM and not loaded.experiment.fits(loaded.variables):
         raise InputError(f"{path}: its weights do not fit the backbone or features given; has their code changed?")
@@ -65,7 +66,7 @@ def export(run: Run | PathLike, out: PathLike, *, backbone: BackboneLike = None,
     """Write a model as one small file, with its weights, settings, checksum and release.
 
     Args:
-        run: A trained model, or its folder.
+        run: A trained model, its folder, or "airborne".
         out: The file to write, such as "town.pbjax". Whatever labels with, scores or starts from a run takes it.
         backbone: As for `load`.
         overwrite: Replace an earlier exported model at `out`. No other file is ever replaced.

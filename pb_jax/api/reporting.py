@@ -18,6 +18,7 @@ from pb_jax.viz.picture import Picture, output_format, save
 from pb_jax.viz.report.pages import report_html, report_png
 from pb_jax.viz.report.results import RunResult, group_by_seed
 from pb_jax.viz.report.table import report_csv
+from pb_jax.weights import located
 
 _FRAME_HEIGHT = 900  # pixels, in a notebook
 _NO_EFFECT_ON_SCORES = ("train.checkpoint_every", "train.log_every", "train.validations", "model.remat")
@@ -56,7 +57,7 @@ def report(
     if not runs:
         raise InputError("no runs were given")
     kind = output_format(out, ("html", "png", "csv"))
-    folders = [run.folder if isinstance(run, Run) else Path(run) for run in runs]
+    folders = [run.folder if isinstance(run, Run) else located(run) for run in runs]
     # Every folder is read before any is scored, so that a mistyped one costs no time.
     results = [_read_run(folder, name, data is None) for folder, name in zip(folders, _names(folders), strict=True)]
     warnings: list[str] = []

@@ -1,7 +1,6 @@
 """The commands that examine data or a model, and write nothing."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit
@@ -12,8 +11,9 @@ from pb_jax.cli.options import AsJson, Changes, Config, Network, parsed_changes
 
 
 def inspect(
+    # Not a Path, which would drop the ./ that tells a folder called airborne from the model.
     path: Annotated[
-        Path, Argument(help="A cloud, a folder of clouds, a prepared folder, a run, an exported model or a config.")
+        str, Argument(help="A cloud, a folder of clouds, a prepared folder, a run, a model file, airborne or a config.")
     ],
     changes: Changes = None,
     as_json: AsJson = False,

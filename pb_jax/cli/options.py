@@ -14,7 +14,9 @@ import pb_jax
 
 CLOUDS = "LAS, LAZ, PLY, PCD, E57, NPY, NPZ or text files"
 Data = Annotated[list[Path], Argument(help=f"{CLOUDS}, folders of them, or prepared folders.")]
-RunPath = Annotated[Path, Argument(help="A folder that `train` wrote, or a file that `export` did.")]
+RunPath = Annotated[
+    Path, Argument(help="A folder that `train` wrote, a file that `export` did, or airborne for the installed model.")
+]
 Backbone = Annotated[
     str | None, Option(metavar="MODULE:NAME", help="The backbone of your own that the run was trained with.")
 ]

@@ -261,6 +261,7 @@ class PredictSettings(_Section):
     refine_below: Fraction = 0.97
     margin: PositiveInt = 1  # With `model.raw_points`, the context around a tile, in blocks of 16 cells.
     # What a model of cells averages over its crops and votes.
+    asprs: bool = False  # likewise: write vegetation as 3, 4 or 5 and noise as 7 or 18, by height above the ground
     average: Literal["probabilities", "logits"] = "probabilities"
 
 

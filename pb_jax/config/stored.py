@@ -23,6 +23,7 @@ BEFORE_IT_EXISTED: dict[str, Any] = {
     "model.direction_head": "linear",
     "predict.refine_below": 0.97,
     "predict.margin": 1,
+    "predict.asprs": False,
     "optimizer.freeze_norm": False,
 }
 # Augmentations that release 0.1.0 had. They are left out when its settings are read.

@@ -14,6 +14,7 @@ from pb_jax.data.profile import Profile
 from pb_jax.errors import InputError
 from pb_jax.models import choice
 from pb_jax.models.experiment import Custom, Experiment
+from pb_jax.weights import located
 
 # These change what a run reports and when it saves, not what it learns.
 _FREE_ON_RESUME = (
@@ -36,7 +37,7 @@ class Origin(pydantic.BaseModel, frozen=True):
 
     def is_at(self, path: Path) -> bool:
         """Return whether `path` names that run, as it was written then or once resolved."""
-        return str(path) == self.given or str(path.resolve()) == self.resolved
+        return str(path) == self.given or str(located(path).resolve()) == self.resolved
 
 
 class Manifest(pydantic.BaseModel, frozen=True):

@@ -19,6 +19,7 @@ from pb_jax.runs.manifest import Origin
 from pb_jax.scenes.store import Prepared
 from pb_jax.system.status import say
 from pb_jax.training.transfer import check_fit, inherited_settings
+from pb_jax.weights import NAME, located
 
 _DEFAULT_STEPS = 3000
 
@@ -60,9 +61,12 @@ def plan_run(
         return draft if draft.provisional.train.minutes else draft.filled({"train.steps": _DEFAULT_STEPS})
 
     path = None if init_from is None else init_from.folder if isinstance(init_from, Run) else Path(init_from)
-    if folder and path and path.resolve() == folder.path.resolve():
+    earlier = folder.to_resume() if folder else None
+    # A run called "airborne" that began with the installed model is resumed by the same command.
+    renamed = earlier and earlier.origin and earlier.origin.given == str(path) == NAME
+    if folder and path and located(path).resolve() == folder.path.resolve() and not renamed:
         raise InputError(f"{path}: a run cannot start from itself; choose another --out, or leave out --init-from")
-    if folder and (earlier := folder.to_resume()):
+    if folder and earlier:
         taken_over = earlier.origin.settings if earlier.origin else {}
         name = stated.get("model.backbone", earlier.settings.model.backbone)
         if custom.backbone is None and ":" in name:
@@ -81,7 +85,7 @@ def plan_run(
     custom = replace(custom, backbone=custom.backbone or given.backbone, features=custom.features or given.features)
     draft = checked_draft(asked(inherited), custom, stated)
     check_fit(source, Experiment(draft.provisional, custom))
-    origin = Origin(given=str(path), resolved=str(path.resolve()), step=source.step, settings=inherited)
+    origin = Origin(given=str(path), resolved=str(located(path).resolve()), step=source.step, settings=inherited)
     return Plan(draft, custom, list(stated), origin, source)
 
 
