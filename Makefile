@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-slow notebooks lint wheel
+.PHONY: demo test test-slow notebooks lint wheel docs
 
 demo: $(VENV)/.base
 	$(BIN)/pb-jax demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.base
+	$(BIN)/python docs/generate.py
 
 # Without the rm, modules that an earlier build left behind would be packed too.
 wheel: | $(BIN)/pip

@@ -215,7 +215,7 @@ class OptimizerSettings(_Section):
     name: Literal["adamw", "adam", "sgd", "muon"] = "adamw"
     learning_rate: PositiveFloat = 0.01  # The highest learning rate of the schedule.
     momentum: Share = 0.9  # The momentum of SGD, or Adam's β1.
-    nesterov: bool = False  # Whether SGD uses Nesterov's momentum.
+    nesterov: bool = False  # Whether SGD and Adam use Nesterov's momentum.
     beta2: Share = 0.99  # Adam's β2.
     offset_rate: PositiveFloat = 0.1  # The share of the learning rate that deformable KPConv's offsets get.
     weight_decay: NonNegativeFloat = 0.01  # It is decoupled with AdamW and Muon, and else an L2 penalty.
@@ -260,8 +260,10 @@ class PredictSettings(_Section):
     # With `model.raw_points`, the points of a cell are labelled one by one if its confidence is below this.
     refine_below: Fraction = 0.97
     margin: PositiveInt = 1  # With `model.raw_points`, the context around a tile, in blocks of 16 cells.
+    # With `model.raw_points`, whether vegetation is written as 3, 4 or 5 and noise as 7 or 18, by the height above the
+    # predicted ground.
+    asprs: bool = False
     # What a model of cells averages over its crops and votes.
-    asprs: bool = False  # likewise: write vegetation as 3, 4 or 5 and noise as 7 or 18, by height above the ground
     average: Literal["probabilities", "logits"] = "probabilities"
 
 

@@ -2,11 +2,13 @@
 
 import configparser
 import re
+import shutil
+import subprocess
 
 import pytest
 import typer
 
-from pb_jax import InputError
+from pb_jax import InputError, read_cloud, write_cloud
 from pb_jax.api.planning.run_plan import plan_run
 from pb_jax.api.planning.settling import class_table
 from pb_jax.cli import app
@@ -15,7 +17,7 @@ from pb_jax.datasets import DATASETS
 from pb_jax.models.experiment import NO_CUSTOM
 from tests.docs import manual
 from tests.docs.parsing import options_of, parse
-from tests.helpers import BACKBONES, ROOT
+from tests.helpers import BACKBONES, ROOT, village
 
 IN_CONFIGS = [
     manual.Code(f"configs/{path.name}", "sh", line)
@@ -53,7 +55,8 @@ def check_values(values):
 
 def test_no_block_and_no_program_is_of_a_kind_that_goes_unchecked():
     assert {one.language for one in manual.code()} == {"inline", "sh", "python", "text"}
-    assert {one.words[0] for one in manual.commands()} == {"pb-jax", "python", "make", "pip", "pytest", "tensorboard"}
+    programs = {"pb-jax", "python", "make", "pip", "pytest", "tensorboard", "pdal"}
+    assert {one.words[0] for one in manual.commands()} == programs
     assert set(manual.SUBCOMMANDS.split("|")) == set(SUBCOMMANDS)
 
 
@@ -100,6 +103,15 @@ def test_an_option_named_alone_belongs_to_the_command_or_to_a_script_of_its_page
         if named and line.page == page and len(line.words) > 2 and line.words[1] != "-m":
             named -= parse(line.words).options
     assert not named
+
+
+@pytest.mark.skipif(not shutil.which("pdal"), reason="PDAL is not installed")
+def test_pdal_makes_a_raster_and_copc_of_a_labelled_tile(tmp_path):
+    write_cloud("labelled/tile.laz", cloud := village())
+    for line in of("pdal"):
+        subprocess.run(line.words, check=True)
+    assert (tmp_path / "terrain.tif").read_bytes().startswith(b"II*")
+    assert sorted(read_cloud("tile.copc.laz").fields["label"]) == sorted(cloud.fields["label"])
 
 
 def test_make_targets_extras_and_test_folders_exist():

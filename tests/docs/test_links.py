@@ -2,6 +2,8 @@
 
 from urllib.parse import unquote, urlsplit
 
+import pytest
+
 from tests.docs import manual
 from tests.helpers import ROOT
 
@@ -23,5 +25,6 @@ def test_links_and_anchors_resolve():
     assert [(page, target, anchor) for page, target, anchor in anchored if anchor not in manual.anchors(target)] == []
 
 
-def test_the_readme_leads_to_every_page():
-    assert set(manual.PAGES) - {target for _, target, _ in relative_links(["README.md"])} == {"README.md"}
+@pytest.mark.parametrize("start", ["README.md", "docs/README.md"])
+def test_a_start_page_leads_to_every_other(start):
+    assert set(manual.PAGES) - {target for _, target, _ in relative_links([start])} == {start}

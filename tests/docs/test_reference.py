@@ -1,12 +1,12 @@
 """The settings, functions and configs that the manual names are those that exist."""
 
+import ast
 import inspect
 import pkgutil
 import re
 
-import pytest
-
 import pb_jax
+from docs import generate
 from pb_jax.config import Draft, Settings, defaults
 from pb_jax.config.files import from_config, parse_assignments
 from pb_jax.config.settings import flattened
@@ -20,8 +20,14 @@ def spans(pattern, pages=manual.PAGES):
     return [match for span in manual.code("inline", pages) if (match := re.fullmatch(pattern, span.text))]
 
 
-def test_every_setting_is_documented():
-    assert {match[0] for match in spans(r"[a-z]+\.\w+", ["docs/settings.md"])} == NAMES
+def test_the_generated_pages_are_current():
+    stale = [path.name for path, text in generate.current_pages().items() if path.read_text(encoding="utf-8") != text]
+    assert not stale, "run `make docs`"
+
+
+def test_every_setting_has_a_description():
+    page = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| `([a-z]+\.\w+)` \| [^|]+ \| \S.*\. \|$", page, re.MULTILINE)) == NAMES
 
 
 def test_every_setting_that_a_page_names_exists_and_takes_its_value():
@@ -44,13 +50,13 @@ def test_every_dotted_name_can_be_imported():
     assert names and all(map(pkgutil.resolve_name, names))
 
 
-@pytest.mark.parametrize("call", spans(r"(\w+)\(([\w=, ]*)\)", ["docs/api.md"]), ids=lambda call: call[1])
-def test_a_listed_signature_is_the_real_one(call):
-    listed = re.findall(r"(\w+)(=?)", call[2])
-    real = inspect.signature(getattr(pb_jax, call[1]))
-    positional = [name for name, keyword in listed if not keyword]
-    assert positional == list(real.parameters)[: len(positional)]
-    real.bind(*positional, **{name: None for name, keyword in listed if keyword})  # raises if they do not fit
+def test_the_examples_of_the_api_fit_the_real_signatures():
+    nodes = (node for block in manual.code("python", ["docs/api.md"]) for node in ast.walk(ast.parse(block.text)))
+    calls = [node for node in nodes if isinstance(node, ast.Call) and ast.unparse(node.func).startswith("pb_jax.")]
+    assert len(calls) > 20
+    for call in calls:
+        signature = inspect.signature(pkgutil.resolve_name(ast.unparse(call.func)))
+        signature.bind(*call.args, **{one.arg: None for one in call.keywords})  # raises if they do not fit
 
 
 def test_every_documented_row_is_a_distinct_valid_config(monkeypatch):
@@ -68,7 +74,7 @@ def test_every_documented_row_is_a_distinct_valid_config(monkeypatch):
 def test_the_pages_on_reproducing_name_every_config_and_no_other():
     pages = ["docs/reproducing.md", "docs/reproducing-retro-fpn.md"]
     named = {match[0] for match in spans(r"(s3dis|sensaturban|scannet|semantickitti)_\w+", pages)}
-    assert named == {path.stem for path in ROOT.glob("configs/*.py")}
+    assert named == {path.stem for path in ROOT.glob("configs/*.py")} - {"airborne"}
 
 
 def test_the_papers_settings_do_not_follow_the_defaults(monkeypatch):

@@ -23,7 +23,7 @@ from tests.docs.parsing import parse
 from tests.helpers import TINY, village
 
 PAGES = ["README.md"] + [
-    f"docs/{name}.md" for name in ("your-data", "surveys", "training", "pictures", "api", "settings", "stored-data")
+    f"docs/{name}.md" for name in ("your-data", "surveys", "training", "pictures", "settings", "stored-data")
 ]
 # Inline code without data, such as `pb-jax view` or `pb-jax demo --real`, only names a command or an option.
 COMMANDS = {
@@ -71,7 +71,8 @@ def home(tmp_path_factory, quick_compile):
             Path("scan.txt").write_text("1 0.5 1.5 2.5 2\n2 3.5 4.5 5.5 6\n")
             with pytest.raises(SystemExit, match=r"^0$"):
                 main(list(FIRST_TRAINING))
-            for name in ("runs/aerial", "runs/guided", "runs/baseline", "RUN"):
+            # The first stands in for the shipped model, which would have to be compiled too.
+            for name in ("airborne", "runs/guided", "runs/baseline", "RUN"):
                 shutil.copytree("runs/mine", name)
         # A run with other classes would compile a step of its own. It does all else, but its weights stand still.
         patch.setattr(loop, "train_step", standing_still)
@@ -91,17 +92,21 @@ def layers(page):
 
 def check_train(output, out, classes, val, init_from, **_):
     run = pb_jax.load(out)
-    assert run.step == STEPS and run.classes == class_table(classes)
+    assert run.step == STEPS
+    if classes or init_from:
+        assert run.classes == (class_table(classes) or pb_jax.load(init_from).classes)
     assert run.settings.model.width == TINY["model.width"]
     assert ("val_miou" in Path(out, "metrics.jsonl").read_text()) == bool(val)
     if init_from:
         assert json.loads(Path(out, "run.json").read_text())["origin"]["given"] == str(init_from)
 
 
-def check_evaluate(output, run, **_):
+def check_evaluate(output, run, radius, out, **_):
     logged = json.loads(Path(run, "metrics.jsonl").read_text().splitlines()[-1])
     assert "mIoU" in output and f"{logged['val_miou']:.1f}" in output
     assert all(name in output for name in pb_jax.load(run).classes.names)
+    if out:
+        assert json.loads(Path(out).read_text())["boundary"]["radius"] == radius
 
 
 def check_predict(output, run, data, out, keep_codes, **_):
@@ -118,7 +123,7 @@ def check_predict(output, run, data, out, keep_codes, **_):
 
 def check_inspect(output, path, **_):
     of_run = Path(path, "run.json").exists()
-    assert all(word in output for word in (["parameters", "kpconv"] if of_run else ["intensity", "spacing", "grid"]))
+    assert all(word in output for word in (["parameters", "edgemax"] if of_run else ["intensity", "spacing", "grid"]))
 
 
 def check_prepare(output, out, batches, **_):
@@ -171,10 +176,11 @@ def execute(code, **names):
 
 
 def test_every_python_block_has_a_test():
-    assert [str(block) for block in manual.code("python") if block not in SNIPPETS] == []
+    written = [block for block in manual.code("python") if block.page != "docs/api.md"]  # which repeats docstrings
+    assert [str(block) for block in written if block not in SNIPPETS] == []
 
 
-@snippet("api.md", "pb_jax.read_cloud(")
+@snippet("python.md", "pb_jax.read_cloud(")
 def test_training_scoring_and_predicting(code, folder, capsys):
     shutil.rmtree("runs/mine")
     names = execute(code)
@@ -184,7 +190,7 @@ def test_training_scoring_and_predicting(code, folder, capsys):
     assert names["labels"].shape == names["confidence"].shape == names["boundary"].shape == (POINTS,)
 
 
-@snippet("api.md", "probabilities=True")
+@snippet("python.md", "probabilities=True")
 def test_probabilities_and_features(code, folder):
     names = execute(code, pb_jax=pb_jax)
     assert names["found"].probabilities.shape == (POINTS, 4) and len(names["found"].features) == POINTS
@@ -193,11 +199,11 @@ def test_probabilities_and_features(code, folder):
 
 def own_backbone():
     """The names that the manual's encoder and loss define, without the lines that train it."""
-    (block,) = (one.text for one in manual.code("python", ["docs/api.md"]) if "def small_logits" in one.text)
+    (block,) = (one.text for one in manual.code("python", ["docs/own-network.md"]) if "def small_logits" in one.text)
     return execute(block.partition("run = ")[0])
 
 
-@snippet("api.md", "def small_logits")
+@snippet("own-network.md", "def small_logits")
 def test_an_own_encoder_is_trained_scored_and_labels(code, folder):
     assert len([line for line in code.splitlines() if line]) < 40
     names = execute(code)
@@ -206,7 +212,7 @@ def test_an_own_encoder_is_trained_scored_and_labels(code, folder):
     check_predict("", names["run"], ["tile.laz"], "own.laz", None)
 
 
-@snippet("api.md", "pb_jax.batches(")
+@snippet("own-network.md", "pb_jax.batches(")
 def test_an_own_loop(code, folder, monkeypatch):
     batches, short = pb_jax.batches, {"overrides": TINY | {"train.steps": STEPS}}
     monkeypatch.setattr(pb_jax, "batches", lambda data, **options: batches(data, **options | short))
@@ -216,14 +222,15 @@ def test_an_own_loop(code, folder, monkeypatch):
     assert not any(jax.tree.leaves(jax.tree.map(np.array_equal, first, run.variables)["params"]["encoder"]))
 
 
-@snippet("api.md", "pb_jax.Feature(")
+@snippet("python.md", "pb_jax.Feature(")
 def test_own_features_and_augmentations(code, folder):
-    assert execute(code, pb_jax=pb_jax)["run"].settings.data.features[-1] == "brightness"
+    settings = execute(code, pb_jax=pb_jax)["run"].settings
+    assert settings.data.features[-1] == "brightness" and settings.model.raw_points
     custom = json.loads(Path("runs/bright/run.json").read_text())["custom"]
     assert custom == {"features": ["brightness"], "augmentations": ["stretch"]}
 
 
-@snippet("api.md", "import make_targets")
+@snippet("own-network.md", "import make_targets")
 def test_the_foreign_encoder_has_the_right_gradients(code, quick_compile):
     assert len([line for line in code.splitlines() if line]) <= 30
     with jax.numpy_rank_promotion("allow"):
@@ -235,7 +242,7 @@ def test_the_foreign_encoder_has_the_right_gradients(code, quick_compile):
 
 @snippet("surveys.md", "pb_jax.predict_files(", "inline")
 def test_labelling_a_survey(code, folder):
-    (written,) = execute(code, pb_jax=pb_jax, run=pb_jax.load("runs/mine"))["shown"]
+    (written,) = execute(code, pb_jax=pb_jax)["shown"]
     assert len(written) == 2
     check_predict("", "runs/mine", ["survey"], "labelled", None)
 

@@ -101,10 +101,10 @@ class EdgeMax(Backbone):
     """The default backbone. It normalises each point by itself, so it gives the same answer in any batch."""
 
     grid: float  # metres, at level 0
-    width: Width = 32  # of level 0
-    growth: PerLevel = (2, 3, 4)  # each level's width in halves of it; the last repeats
-    blocks: PerLevel = (2,)  # on each level above 0
-    precision: Precision = "float32"
+    width: Width = 32  # the channels of level 0; the other backbones have their published size at 128
+    growth: PerLevel = (2, 3, 4)  # the width of each level, in halves of `model.width`; the last repeats
+    blocks: PerLevel = (2,)  # the number of blocks on each level above 0
+    precision: Precision = "float32"  # the number type of the features and their matrix products
     remat: bool = False  # recompute blocks in the backward pass instead of storing them
 
     def level_width(self, level: int) -> int:

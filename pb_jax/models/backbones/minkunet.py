@@ -133,8 +133,8 @@ class MinkUNet(Backbone):
 
     width: Width = 32
     blocks: PerLevel = (1,)  # on each level above 0
-    decoder_blocks: NonNegativeInt = 1
-    decoder_widths: PerLevel = (96, 96, 128, 128)  # finest first, at width 128
+    decoder_blocks: NonNegativeInt = 1  # the number of blocks on each level of the decoder
+    decoder_widths: PerLevel = (96, 96, 128, 128)  # the widths of the decoder at width 128, finest first
     stem: Literal[3, 5] = 3  # the side of the first kernel
     precision: Precision = "float32"
     remat: bool = False  # recompute blocks in the backward pass instead of storing them
