@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from pb_jax.airborne import presets
 from pb_jax.config import Draft
 from pb_jax.config.defaults import ON_CELLS, ON_RAW_POINTS
+from pb_jax.data.crops import Crop
 from pb_jax.io import PointCloud, array_source
 from pb_jax.models.backbones import builtin_backbones
 from pb_jax.models.experiment import Experiment
@@ -19,6 +21,8 @@ CLASSES = {"ground": 2, "building": 6, "vegetation": [5, 3]}
 TINY_NETWORK = {"model.width": 8, "model.levels": 2, "batch.neighbors": (8, 8), "batch.crops": 2}
 TINY = TINY_NETWORK | {"optimizer.name": "adamw"}  # Muon takes ten seconds to compile
 BACKBONES = tuple(sorted(builtin_backbones()))
+# Changes for `village_draft`: the default model, and each backbone on cells.
+MODELS = {"raw": {"raw": True}} | {name: {"model__backbone": name} for name in BACKBONES}
 
 
 def sets(changes):
@@ -40,6 +44,15 @@ def padded(array, rows, fill=0):
 def padded_table(table, sources, rows):
     """For sources that get `rows` rows of padding too."""
     return padded(np.where(table < sources, table, sources + rows), rows, sources + rows)
+
+
+def true_targets(points, labels, differ, neighbors, reach):
+    """Each point's boundary flag, direction and whether it has one, from all distances."""
+    distances, known = cdist(points, points), labels >= 0
+    to_other = np.where(differ[labels[:, None], labels] & known[:, None] & known, distances, np.inf)
+    nearest, near = to_other.min(axis=1), to_other.min(axis=1) <= reach
+    directions = (points - points[to_other.argmin(axis=1)]) / nearest[:, None] * near[:, None]
+    return near & (nearest <= np.sort(distances)[:, neighbors - 1]), directions, near
 
 
 def village(seed=0, points=6000, side=30.0):
@@ -97,3 +110,17 @@ def calibrated_village(folder, cloud=None, **changes):
     scene = scene_of(cloud or village(), village_experiment(**changes), folder / "scene")
     settings = presets.calibrated(village_draft(**changes), [scene], lambda trial: Experiment(trial).pipeline)
     return scene, Experiment(settings)
+
+
+def central_crop(cloud, experiment, folder, radius=12.0):
+    scene = scene_of(cloud, experiment, folder)
+    return Crop.cut(
+        scene, *scene.within(scene.extent / 2, radius, "cylinder"), scene.extent / 2, np.eye(3), experiment.pipeline
+    )
+
+
+def level_field(side=30):
+    """Coloured ground at z = 0, with six points on a square metre."""
+    xy = np.random.default_rng(0).uniform(0, side, (6 * side**2, 2))
+    colours = dict.fromkeys(("red", "green", "blue"), np.full(len(xy), 200, np.uint8))
+    return PointCloud(np.pad(xy, ((0, 0), (0, 1))), {"label": np.full(len(xy), 2)} | colours)

@@ -42,6 +42,7 @@ def cases() -> dict[str, Case]:
     deformed = kernel[None] + 0.5 * normal(_N, 15, 3)
     voxels = offset_neighbors(rng.permutation(np.argwhere(np.ones((3, 3, 3))))[:_M], 3)
     x, fine, coarse = normal(_N, _C), normal(_N, 3), normal(_M, 3)
+    allowed = np.vstack([np.eye(_C, dtype=bool), np.arange(_C) > 0])
     around = {"offsets": offsets, "valid": valid}
     guides = {"boundary": boundary, "directions": directions, "radius": 1.0}
     return {
@@ -95,6 +96,10 @@ def cases() -> dict[str, Case]:
         ),
         "semantic_loss": (
             lambda logits: losses.semantic_loss(logits, labels, mask, (1, 2, 3)),
+            {"logits": normal(_N, _C)},
+        ),
+        "semantic_loss, partial labels": (
+            lambda logits: losses.semantic_loss(logits, labels + 1, mask, (1, 2, 3), allowed),
             {"logits": normal(_N, _C)},
         ),
         "jaccard_loss": (lambda logits: losses.jaccard_loss(logits, labels, mask), {"logits": normal(_N, _C)}),

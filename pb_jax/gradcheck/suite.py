@@ -6,8 +6,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from flax.traverse_util import flatten_dict
 
-from pb_jax.data.batch import Batch, Targets, pack
+from pb_jax.data.batch import Batch, RawPoints, Targets, pack
 from pb_jax.data.pyramid import connected_levels
 from pb_jax.geometry.boundaries import boundary_targets
 from pb_jax.geometry.knn import KDTree
@@ -21,7 +22,11 @@ from pb_jax.training.step import training_losses
 MAX_WIDTH = 16  # a wider network has the same layers and rules, and only takes longer
 _CROP_POINTS, _CROP_CELLS = 600, 28
 _DEAD = 1e-12
-_STREAMS = ("boundary", "direction")
+# The layers that serve one stream alone, on cells or on raw points.
+_STREAM_LAYERS = {
+    "boundary": ("boundary_", "head/boundary_"),
+    "direction": ("direction_", "head/direction_", "head/pairs/query/"),
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class GradientReport:
 
 
 def small_batch(experiment: Experiment, seed: int = 0, padding: int | np.ndarray = 8) -> Batch:
-    """Generate one pack of two crops, with random features."""
+    """Generate one pack of two crops, with random features. If the model reads raw points, each cell has one."""
     settings, pipeline = experiment.settings, experiment.pipeline
     rng, crops = np.random.default_rng(seed), []
     for _ in range(2):
@@ -56,11 +61,17 @@ def small_batch(experiment: Experiment, seed: int = 0, padding: int | np.ndarray
         x, y = (cells + rng.uniform(0.01, 0.99, (2, _CROP_POINTS))) / _CROP_CELLS - 0.5
         points = np.column_stack([x, y, 0.1 * np.sin(8 * x)]) * _CROP_CELLS * settings.data.grid
         labels = np.where(y > 0.4, -1, x > 0.2 * np.sin(9 * y)).astype(np.int32)
-        targets = Targets(labels, *boundary_targets(points, labels, KDTree(points).query(points, 4)))
         levels = connected_levels(pipeline.recipe.sample(points.astype(np.float32)), pipeline)
         features = rng.standard_normal((len(points), pipeline.features.width), np.float32)
-        crops.append(Batch(levels, features, targets))
-    return pack([crops], (crops[0].sizes + crops[1].sizes + padding).tolist())
+        raw, finest = None, levels[0]
+        if settings.model.raw_points:
+            points = (points + rng.uniform(-0.3, 0.3, points.shape) * settings.data.grid).astype(np.float32)
+            own = features + rng.standard_normal(features.shape, np.float32)
+            raw = RawPoints(points, finest.mask, finest.crop, finest.nearest, own)
+        targets = Targets(labels, *boundary_targets(points, labels, KDTree(points).query(points, 4)))
+        crops.append(Batch(levels, features, targets, raw))
+    capacities = (crops[0].sizes + crops[1].sizes + padding).tolist()
+    return pack([crops], capacities, capacities[0])
 
 
 def bad_layers(checks: Sequence[GradientCheck]) -> dict[str, str]:
@@ -104,7 +115,7 @@ def run_suite(experiment: Experiment) -> GradientReport:
     loss = model_loss(experiment, constants, batch)
     whole = check_gradients(lambda varied: loss(varied, 1.0), params, jit=False)
     for check in whole:
-        checks.setdefault(f"model: {check.name.split('/')[0]}", []).append(check)
+        checks.setdefault(f"model: {check.name.removeprefix('network/').split('/')[0]}", []).append(check)
 
     reach = {}
     if settings.model.boundary and settings.model.direction:
@@ -112,9 +123,10 @@ def run_suite(experiment: Experiment) -> GradientReport:
         for name, own in zip(("GFP", "SFP"), (loss, other) if guided else (other, loss), strict=True):
             with jax.enable_x64(True):
                 gradients = in_float64(jax.grad(own)(params, 0.0))
-            reach[name] = {s: _norm([gradients.get(f"{s}_decoder"), gradients[f"{s}_head"]]) for s in _STREAMS}
+            reach[name] = {stream: _norm(gradients, layers) for stream, layers in _STREAM_LAYERS.items()}
     return GradientReport(width, checks, bad_layers(whole), reach)
 
 
-def _norm(tree: Any) -> float:
-    return float(np.sqrt(sum(np.square(leaf).sum() for leaf in jax.tree.leaves(tree))))
+def _norm(gradients: dict, layers: tuple[str, ...]) -> float:
+    own = (array for name, array in flatten_dict(gradients, sep="/").items() if name.startswith(layers))
+    return float(np.sqrt(sum(np.square(array).sum() for array in own)))

@@ -55,3 +55,12 @@ def test_sparse_labels_are_found_and_none_is_an_error(tmp_path, monkeypatch):
     assert set(drawn(Centres([one], CropSettings(radius=5, balance=0.5)), 5)) == {(one, 0, 0, 0)}
     with pytest.raises(InputError, match="no training point"):
         Centres([lattice([9], tmp_path / "none")], CropSettings(radius=5, balance=0.5))
+
+
+@pytest.mark.parametrize(("cloud_balance", "share"), [(0, 1 / 17), (0.5, 1 / 5), (1, 1 / 2)])
+def test_cloud_balance_lifts_a_small_cloud_and_keeps_all_its_places(tmp_path, cloud_balance, share):
+    codes = {"large": [2], "small": [2] + [9] * 15, "unlabelled": [9]}
+    scenes = [lattice(own, tmp_path / name) for name, own in codes.items()]
+    places = drawn(Centres(scenes, CropSettings(radius=5, cloud_balance=cloud_balance)), 3000)
+    in_small = [place for place in places if place[0] is scenes[1]]
+    assert len(in_small) / 3000 == pytest.approx(share, rel=0.15) and len(set(in_small)) == 25

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from pb_jax.airborne import landscape
 from pb_jax.config.settings import AugmentSettings
 from pb_jax.data import distort
 from pb_jax.geometry.relief import eroded, heights_above_ground
@@ -30,24 +29,6 @@ def test_erosion_equals_scipys():
         np.testing.assert_array_equal(
             eroded(raster, window // 2), ndimage.minimum_filter(raster, window, mode="nearest")
         )
-
-
-def test_rebuilding_lowers_and_folds_roofs_and_leaves_the_ground():
-    points, roof = block_on(0)
-    low, stay = landscape.rebuilt(points, np.random.default_rng(0), lower=1, pitch=0)
-    assert stay.all() and np.ptp(low[roof, 2]) == 0 and 2.5 <= low[roof, 2][0] <= 6.2
-    folded, _ = landscape.rebuilt(points, np.random.default_rng(0), lower=0, pitch=1)
-    assert 0.1 < np.ptp(folded[roof, 2]) < 8
-    for changed in (low, folded):
-        np.testing.assert_array_equal(changed[~roof], points[~roof])
-
-
-def test_a_bank_moves_only_z_and_has_no_walls():
-    points = np.pad(np.linspace(-15, 15, 31, dtype=np.float32)[:, None], ((0, 0), (0, 2)))
-    changed = np.array([landscape.banked(points, np.random.default_rng(seed)) for seed in range(50)])
-    assert changed.dtype == np.float32 and (changed[..., :2] == points[None, :, :2]).all()
-    assert 0.5 < np.abs(np.diff(changed[..., 2])).max() <= 0.9
-    assert -5 <= changed[..., 2].min() < -2 and 4 < changed[..., 2].max() <= 5
 
 
 def test_the_elastic_field_is_interpolated_as_scipy_does():

@@ -11,10 +11,10 @@ from pb_jax.data.crops import Crop
 from pb_jax.data.sampling import training_batch
 from pb_jax.errors import InputError
 from pb_jax.io import PointCloud
-from tests.helpers import BACKBONES, calibrated_village, scene_of, village_experiment
+from tests.helpers import MODELS, calibrated_village, scene_of, village_experiment
 
 COLUMNS = {"model__backbone": "pointnet2", "crop__shape": "column", "crop__resample": True, "crop__max_points": 256}
-RECIPES = {name: {"model__backbone": name, "model__retro": True, "retro__rates": (1, 2, 1)} for name in BACKBONES}
+RECIPES = {name: model | {"model__retro": True, "retro__rates": (1, 2, 1)} for name, model in MODELS.items()}
 RECIPES |= {
     "columns": COLUMNS,
     "mixed": {"model__backbone": "ptv2", "crop__voxels": True, "augment__mix": 0.5, "batch__crops": 6},
@@ -52,8 +52,9 @@ def test_tables_stay_within_their_crop(tmp_path, changes):
                 np.testing.assert_array_equal(source.crop[packs, table[valid]], level.crop[packs, rows])
 
 
-def test_a_batch_is_a_function_of_seed_and_step(tmp_path):
-    scene, experiment = calibrated_village(tmp_path)
+@pytest.mark.parametrize("raw", [False, True])
+def test_a_batch_is_a_function_of_seed_and_step(tmp_path, raw):
+    scene, experiment = calibrated_village(tmp_path, raw=raw)
     at = batches(scene, experiment)
     first, other_step, other_seed = at(3), at(4), batches(scene, experiment.updated({"train.seed": 1}))(3)
     assert_same(first, at(3))
@@ -89,8 +90,9 @@ def test_augmentation_carries_directions_and_normals(tmp_path, seed):
     assert (batch.features[:, 2] > 0).all()
 
 
-def test_stored_batches_are_the_live_ones_even_after_an_interruption(tmp_path, monkeypatch):
-    scene, experiment = calibrated_village(tmp_path)
+@pytest.mark.parametrize("raw", [False, True])
+def test_stored_batches_are_the_live_ones_even_after_an_interruption(tmp_path, monkeypatch, raw):
+    scene, experiment = calibrated_village(tmp_path, raw=raw)
     folder, built = tmp_path / "batches", []
 
     def builder(centres, experiment, step, fail=5):
@@ -111,6 +113,7 @@ def test_stored_batches_are_the_live_ones_even_after_an_interruption(tmp_path, m
     stored, live = stored_batches.StoredBatches(folder), batches(scene, experiment)
     for step in range(7):
         assert_same(stored.batch([step]), live(step))
+    assert (stored.batch([0, 1]).raw is not None) == raw
     one_pass = stored.at_step(experiment.updated({"batch.packs": 7}).settings, 1, range(7))
     assert len(np.unique(one_pass.features, axis=0)) == 7
     assert np.load(folder / "level0_neighbors.npy", mmap_mode="r").shape == (

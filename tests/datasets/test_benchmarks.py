@@ -24,7 +24,7 @@ ROOMS = {"data.grid": 0.05, "data.features": "rgb,nx,ny,nz"}
 def prepare(tmp_path, monkeypatch):
     """Runs a data_prep script on tmp_path/download. Its run says the last class above y = 1, else the first."""
 
-    def predicted_cells(run, scene, votes, on_progress):
+    def predicted_cells(run, scene, votes, on_progress, wanted):
         on_progress(1)
         labels = (scene.cells["point"][:, 1] + scene.origin[1] > 1) * (len(run.classes) - 1)
         return SimpleNamespace(labels=labels, boundary=None, direction=None)

@@ -4,7 +4,7 @@ from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
 from pb_jax.geometry.farthest import farthest_points
-from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means
+from pb_jax.geometry.grid import assign_cells, cell_labels, cell_means, lowest_in_pixels
 from pb_jax.geometry.knn import KDTree
 from pb_jax.geometry.radius import FIRST, NEAREST, NEAREST_IN_ORDER, radius_neighbors
 
@@ -72,3 +72,22 @@ def test_cells_match_numpy(seed):
         votes = labels[own & (labels >= 0)]
         np.testing.assert_allclose(means[cell], points[own].mean(axis=0))
         assert winners[cell] == (np.bincount(votes).argmax() if len(votes) else -1)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("radius", [1, 1e7])
+def test_the_nearest_point_of_another_label(seed, radius):
+    points, rng = cloud(seed), np.random.default_rng(seed)
+    labels = np.where(rng.random(len(points)) < 0.1, -1, np.digitize(points[:, 0], [-1, 1]))
+    other = (labels[:, None] != labels) & (labels[:, None] >= 0) & (labels >= 0)
+    expected = np.where(other & (cdist(points, points) <= radius), cdist(points, points), np.inf).min(axis=1)
+    found = KDTree(points).nearest_other(labels, ~np.eye(3, dtype=bool), np.arange(len(points)), radius)
+    np.testing.assert_allclose(distances(points, points, found[:, None])[:, 0], expected)
+    assert other[found >= 0, found[found >= 0]].all()
+
+
+def test_the_lowest_point_of_each_pixel():
+    points = cloud(0)
+    pixels = np.unique(points[:, :2] // 0.7, axis=0, return_inverse=True)[1]
+    expected = [np.where(pixels == pixel, points[:, 2], np.inf).argmin() for pixel in range(pixels.max() + 1)]
+    assert sorted(lowest_in_pixels(points, 0.7)) == sorted(expected)

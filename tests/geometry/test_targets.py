@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
-from pb_jax.geometry.boundaries import boundary_targets
+from pb_jax.geometry.boundaries import boundary_targets, targets_near_boundaries
 from pb_jax.geometry.knn import KDTree
 from pb_jax.geometry.normals import fit_planes, orient_normals
+from tests.helpers import true_targets
 
 LINE = np.arange(8.0)[:, None] * np.ones((1, 3))
 
@@ -50,3 +52,18 @@ def test_normals_face_up_or_the_axis():
     normals, points = np.array([[0, 0.6, -0.8], [1.0, 0, 0]]), np.array([[0, -1.0, 5], [2.0, 0, 0]])
     np.testing.assert_allclose(orient_normals(normals, points), -normals)
     np.testing.assert_allclose(orient_normals(-normals, points), -normals)
+
+
+@pytest.mark.parametrize("reach", [0.05, 0.3, np.inf])
+def test_targets_near_boundaries_are_those_of_all_distances(reach):
+    """Label 3 stands for 0 or 1, so it differs only from 2."""
+    rng = np.random.default_rng(0)
+    points, allowed = rng.random((1200, 3)), np.vstack([np.eye(3, dtype=bool), [True, True, False]])
+    labels = np.where(rng.random(1200) < 0.1, -1, np.array([0, 1, 3, 2])[(4 * points[:, 0]).astype(int)])
+    differ, rows = ~(allowed @ allowed.T), rng.permutation(1200)[:900]
+    boundary, directions, near = (own[rows] for own in true_targets(points, labels, differ, 4, min(reach, 9)))
+    found = targets_near_boundaries(points, labels, differ, rows, 4, reach)
+    assert boundary.sum() > 5
+    np.testing.assert_array_equal(found.boundary, boundary)
+    np.testing.assert_array_equal(found.has_direction, near)
+    np.testing.assert_allclose(found.direction, directions, atol=1e-6)

@@ -7,7 +7,7 @@ from pb_jax import check_gradients
 from pb_jax.gradcheck import suite
 from pb_jax.gradcheck.precision import in_float64
 from pb_jax.ops import masked
-from tests.helpers import BACKBONES, village_experiment
+from tests.helpers import BACKBONES, sets, village_experiment
 
 X = np.random.default_rng(0).standard_normal((20, 3))
 SMALL = ["--set", "model.levels=2", "--set", "model.width=8"]
@@ -19,9 +19,18 @@ def with_slope(function, factor):
     return planted
 
 
-def test_the_command_passes_and_shows_where_the_semantic_loss_reaches(command):
-    status, output, _ = command("gradcheck", *SMALL)
+@pytest.mark.parametrize(
+    ("changes", "parts"),
+    [
+        pytest.param({}, ["edge_max", "model: encoder", "model: head"], id="default"),
+        pytest.param({"model.retro": True}, ["model: retro", "model: head"], id="retro", marks=pytest.mark.slow),
+        pytest.param({"model.backbone": "kpconv"}, ["model: direction_head"], id="cells", marks=pytest.mark.slow),
+    ],
+)
+def test_the_command_passes_and_shows_where_the_semantic_loss_reaches(command, changes, parts):
+    status, output, _ = command("gradcheck", *SMALL, *sets(changes))
     assert status == 0 and "FAILED" not in output
+    assert all(part in output for part in parts)
     rows = {line.split()[0]: line.split()[1:] for line in output.splitlines() if line[:3] in ("GFP", "SFP")}
     assert min(map(float, rows["GFP"])) > 1e-6 and max(map(float, rows["SFP"])) == 0
 
@@ -35,7 +44,7 @@ def test_the_command_fails_on_a_planted_backward_rule(command, monkeypatch):
     monkeypatch.setattr(suite, "cases", lambda case=suite.cases()[name]: {name: case})  # noqa: B008
     monkeypatch.setattr(masked._normalize, "bwd", wrong)
     jax.clear_caches()
-    plain = ["--set", "model.streams="]
+    plain = sets({"model.backbone": "kpconv", "model.streams": ""})
     status, output, _ = command("gradcheck", *SMALL, *plain)
     jax.clear_caches()
     failed = [line for line in output.splitlines() if line.startswith("FAILED ")]
@@ -73,8 +82,8 @@ def test_an_untraced_function_that_drops_to_float32_is_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("backbone", BACKBONES[1:])
-def test_every_other_backbone_passes_with_both_switches_on(backbone, quick_compile):
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_every_backbone_passes_on_cells_with_both_switches_on(backbone, quick_compile):
     """Along one direction for each module: the command's test shows each array of one backbone."""
     experiment = village_experiment(model__backbone=backbone, model__retro=True, retro__k=4, retro__width=8)
     variables = in_float64(experiment.initial_variables())

@@ -4,25 +4,26 @@ import jax
 import numpy as np
 import pytest
 
-from pb_jax.data.batch import Batch, Targets, pack
+from pb_jax.data.batch import Batch, RawPoints, Targets, pack
 from pb_jax.data.pyramid import connected_levels
 from pb_jax.gradcheck.precision import in_float64
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.inference.network import predict_step
 from pb_jax.training.step import loss_and_gradients
-from tests.helpers import BACKBONES, village_experiment
+from tests.helpers import MODELS, village_experiment
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 step = jax.jit(loss_and_gradients, static_argnames="experiment")
 
 
-@pytest.fixture(scope="module", params=BACKBONES)
+@pytest.fixture(scope="module", params=MODELS)
 def model(request):
     """With both switches on. One has three levels, for guidance above level 0."""
     levels = 3 if request.param == "kpconv" else 2
     experiment = village_experiment(
-        model__backbone=request.param,
+        **MODELS[request.param],
+        model__direction_head="vector" if request.param in ("raw", "edgemax", "pointnet2") else "linear",
         model__levels=levels,
         batch__neighbors=(8,) * levels,
         model__guided_levels=tuple(range(levels - 1)),
@@ -33,7 +34,7 @@ def model(request):
     variables = experiment.initial_variables()
 
     def run(batch, variables=variables):
-        probabilities = predict_step(variables, batch, experiment, ("coarse",))
+        probabilities = predict_step(variables, batch, experiment, () if batch.raw else ("coarse",))
         return jax.tree.map(lambda array: array[0, :1200], probabilities), *step(
             variables, batch, jax.random.key(0), experiment
         )
@@ -52,11 +53,12 @@ def with_garbage(batch):
         )
         return np.where(mask.reshape(mask.shape + (1,) * (array.ndim - 2)), array, junk.astype(array.dtype))
 
-    levels = [
-        jax.tree.map(lambda a, m=level.mask: spoil(a, m), level)._replace(mask=level.mask) for level in batch.levels
-    ]
-    rest = jax.tree.map(lambda a: spoil(a, batch.levels[0].mask), (batch.features, batch.targets))
-    return Batch(tuple(levels), *rest)
+    def spoiled(part):
+        return part and jax.tree.map(lambda array: spoil(array, part.mask), part)._replace(mask=part.mask)
+
+    features = spoil(batch.features, batch.levels[0].mask)
+    targets = jax.tree.map(lambda array: spoil(array, batch.mask), batch.targets)
+    return Batch(tuple(map(spoiled, batch.levels)), features, targets, spoiled(batch.raw))
 
 
 def test_garbage_in_the_padding_changes_nothing(model):
@@ -77,14 +79,15 @@ def test_descent_lowers_the_loss(model):
 
 
 @pytest.mark.parametrize(
-    "model", [BACKBONES[0], *(pytest.param(name, marks=pytest.mark.slow) for name in BACKBONES[1:])], indirect=True
+    "model", [pytest.param(name, marks=() if name == "raw" else pytest.mark.slow) for name in MODELS], indirect=True
 )
 def test_more_padding_and_an_empty_pack_change_nothing(model):
     """In float64: another order of summation can tip a float32 value over a ReLU's kink."""
     experiment, run, variables = model
     wide = small_batch(experiment, padding=333)
     levels = [level._replace(mask=level.mask & False) for level in wide.levels]
-    empty = with_garbage(wide._replace(levels=tuple(levels)))
+    raw = wide.raw and wide.raw._replace(mask=wide.raw.mask & False)
+    empty = with_garbage(wide._replace(levels=tuple(levels), raw=raw))
     both = jax.tree.map(lambda a, b: np.concatenate([a, b]), wide, empty)
     assert both.features.shape[:2] == (2, 1533)
     with jax.enable_x64(True):
@@ -101,8 +104,11 @@ def test_degenerate_batches_stay_finite(model, case):
     edge = np.full(count, case != "no boundary")
     labels = np.full(count, -1 if case == "all ignored" else 1, np.int32)
     levels = connected_levels(experiment.pipeline.recipe.sample(points), experiment.pipeline)
-    crop = Batch(levels, np.ones((count, 6), np.float32), Targets(labels, edge, points * 0, edge))
-    result = run(pack([[crop]], small_batch(experiment).sizes.tolist()))
+    features, finest, sizes = np.ones((count, 6), np.float32), levels[0], small_batch(experiment).sizes.tolist()
+    raw = RawPoints(points, finest.mask, finest.crop, finest.nearest, features)
+    targets = Targets(labels, edge, points * 0, edge)
+    crop = Batch(levels, features, targets, raw if experiment.settings.model.raw_points else None)
+    result = run(pack([[crop]], sizes, sizes[0]))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
     assert (result[1]["total"] == result[1]["deformation"]) == (case == "all ignored")
     assert case != "no boundary" or result[1]["direction"] == 0

@@ -1,9 +1,11 @@
 import jax
 import numpy as np
+import pytest
 from scipy.spatial.distance import pdist
 
 from pb_jax import ops
 from pb_jax.ops.fusion import computed_once
+from tests.helpers import padded, padded_table
 
 rng = np.random.default_rng(0)
 VALUES = rng.standard_normal((10, 4)).astype(np.float32)
@@ -19,9 +21,34 @@ def test_gathers_match_numpy():
     np.testing.assert_allclose(ops.weighted_sum(VALUES, TABLE, weights), expected, atol=1e-5)
 
 
-def test_a_tied_maximum_is_counted_once():
-    gradient = jax.grad(lambda values: ops.max_pool(values, np.array([[1, 0, 1]])).sum())(np.ones((2, 1)))
+@pytest.mark.parametrize("maximum", [ops.max_pool, ops.edge_max])
+def test_a_tied_maximum_is_counted_once(maximum):
+    gradient = jax.grad(lambda values: maximum(values, np.array([[1, 0, 1]])).sum())(np.ones((2, 1)))
     assert gradient.sum() == 1
+
+
+def test_edge_max_and_its_gradient_skip_missing_neighbours():
+    values, table = VALUES - 9, np.sort(TABLE, axis=1)  # all below the zero that a missing row would read
+    weights, rows = rng.random((30, 4), np.float32), np.vstack([values, np.full(4, -np.inf)])[table]
+    assert (table == 10).any()
+    np.testing.assert_array_equal(ops.edge_max(values, table), rows.max(axis=1))
+    expected = np.zeros((10, 4))
+    np.add.at(expected, (np.take_along_axis(table, rows.argmax(axis=1), 1), np.arange(4)), weights)
+    gradient = jax.grad(lambda own: (ops.edge_max(own, table) * weights).sum())(values)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-6)
+
+
+def test_edge_max_never_reads_padding():
+    table = np.sort(TABLE, axis=1)
+    found = ops.edge_max(padded(VALUES, 3, np.nan), padded_table(table, 10, 3))
+    np.testing.assert_array_equal(found[:30], ops.edge_max(VALUES, table))
+
+
+def test_neighbor_mean_and_its_gradient():
+    rows, weights = ROWS.astype(np.float32), rng.random((30, 4), np.float32)
+    mean, pull = jax.vjp(ops.neighbor_mean, rows)
+    np.testing.assert_allclose(mean, rows.mean(axis=1), atol=1e-6)
+    np.testing.assert_allclose(pull(weights)[0], np.repeat(weights[:, None], 5, 1) / 5, rtol=1e-6)
 
 
 def test_computed_once_changes_no_value():

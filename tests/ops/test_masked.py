@@ -18,3 +18,13 @@ def test_lengths_and_unit_vectors_read_every_component(components):
 
 def test_three_components_need_no_reduction():
     assert "reduce" not in str(jax.make_jaxpr(ops.unit)(np.ones((5, 3))))
+
+
+def test_rms_normalize_scales_each_row_by_itself_and_leaves_zeros():
+    x, weights = np.random.default_rng(0).standard_normal((2, 2, 7, 5), np.float32)
+    x[0, 0] = 0
+    scale = 1 / np.sqrt(np.square(x).mean(-1, keepdims=True) + 1e-3)
+    y, pull = jax.vjp(ops.rms_normalize, x)
+    np.testing.assert_allclose(y, x * scale, rtol=1e-5)
+    expected = scale * weights - x * scale**3 * (x * weights).mean(-1, keepdims=True)
+    np.testing.assert_allclose(pull(weights)[0], expected, rtol=1e-4, atol=1e-6)

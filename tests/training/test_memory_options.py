@@ -9,16 +9,16 @@ from pb_jax.errors import InputError
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.system.devices import memory_advice
 from pb_jax.training.step import accumulated
-from tests.helpers import error, village_experiment
+from tests.helpers import MODELS, error, village_experiment
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 step = jax.jit(accumulated, static_argnames="experiment")
 
 
-@pytest.fixture(scope="module", params=["kpconv", "pointnet2"])
+@pytest.fixture(scope="module", params=["raw", "kpconv", "pointnet2"])
 def model(request):
-    experiment = village_experiment(model__backbone=request.param, model__width=16)
+    experiment = village_experiment(**MODELS[request.param], model__width=16)
     variables = experiment.initial_variables()
 
     def arguments(batch=None, **changes):

@@ -65,6 +65,24 @@ def test_features_are_dropped_by_whole_crops(tmp_path):
     assert shares == {0, 1}
 
 
+def test_raw_points_turn_and_lose_features_with_their_cells(tmp_path):
+    scene, experiment = calibrated_village(tmp_path, raw=True, batch__crops=8, augment__drop_probability=0.5)
+    batch, key = first_batch(scene, experiment), jax.random.key(0)
+    real, own = batch.mask[0], batch.raw.up[0, batch.mask[0], 0]
+
+    def vectors(one):
+        return np.stack([one.raw.points[0, real], one.levels[0].points[0, own], one.targets.direction[0, real]], 1)
+
+    before, after = vectors(batch), vectors(jax.device_get(turn_crops(batch, key, experiment.pipeline)))
+    assert before[:, 2].any() and np.abs(after - before).mean() > 0.5
+    np.testing.assert_allclose(after @ after.mT, before @ before.mT, atol=1e-3)
+
+    ones = batch._replace(features=batch.features * 0 + 1, raw=batch.raw._replace(features=batch.raw.features * 0 + 1))
+    dropped = jax.device_get(drop_features(ones, key, experiment.pipeline))
+    np.testing.assert_array_equal(dropped.raw.features[0, real], dropped.features[0, own])
+    assert dropped.raw.features[0, real, :-1].all() and 0 < dropped.raw.features[0, real, -1].mean() < 1
+
+
 def test_the_published_schedules_and_sgd():
     kpconv, pointnet = (
         from_config(load_config(ROOT / f"configs/s3dis_{n}.py")).provisional.optimizer for n in ("kpconv", "pointnet2")

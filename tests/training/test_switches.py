@@ -6,7 +6,7 @@ import pytest
 
 from pb_jax.gradcheck.suite import small_batch
 from pb_jax.training.step import Moment, initial_state, train_step
-from tests.helpers import BACKBONES, village_experiment
+from tests.helpers import MODELS, village_experiment
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -14,10 +14,11 @@ pytestmark = pytest.mark.usefixtures("quick_compile")
 @pytest.mark.slow
 @pytest.mark.parametrize("retro", [False, True], ids=["", "retro"])
 @pytest.mark.parametrize("streams", ["", "boundary,direction"], ids=["", "streams"])
-@pytest.mark.parametrize("backbone", BACKBONES)
-def test_the_loss_falls(backbone, streams, retro):
+@pytest.mark.parametrize("model", MODELS)
+def test_the_loss_falls(model, streams, retro):
     experiment = village_experiment(
-        model__backbone=backbone,
+        **MODELS[model],
+        model__direction_head="vector" if retro or model == "raw" else "linear",
         model__streams=streams,
         model__retro=retro,
         retro__k=4,
@@ -29,9 +30,9 @@ def test_the_loss_falls(backbone, streams, retro):
         state, losses = train_step(state, batch, Moment.at(experiment.settings, number, 0.1), experiment)
         history.append(losses)
     assert history[-1]["total"] < history[0]["total"]
-    on = [bool(streams), bool(streams), retro, backbone == "kpconv_deform"]
+    on = [bool(streams), bool(streams), retro, model == "kpconv_deform", model == "raw"]
     np.testing.assert_array_equal(
-        [history[-1][name] > 0 for name in ("boundary", "direction", "coarse", "deformation")], on
+        [history[-1][name] > 0 for name in ("boundary", "direction", "coarse", "deformation", "cells")], on
     )
 
 
