@@ -98,7 +98,7 @@ class ClassTable:
         """Return the label [N] of each of `codes` [N]: as `indices` does, but with the partial labels."""
         labels = self.indices(codes)
         for number, one in sorted(enumerate(self.partial, len(self)), key=lambda pair: bool(pair[1].files)):
-            labels[np.isin(codes, one.codes)] = number
+            labels[np.isin(codes, one.codes)] = number if len(one.classes) > 1 else one.classes[0]
         return labels
 
     def split(self, code_counts: Mapping[int, int]) -> tuple[dict[str, int], dict[int, int]]:

@@ -27,7 +27,8 @@ def test_in_a_batch_each_raw_point_has_its_own_label_features_and_cell(tmp_path)
         batch = training_batch(Centres([scene], experiment.settings.crop), experiment.pipeline, step)
         batch = jax.tree.map(lambda array: array[0], batch)
         raw, cells, real = jax.tree.map(lambda array, m=batch.mask: array[m], batch.raw), batch.levels[0], batch.mask
-        assert real.mean() > 0.7 and raw.crop.max() > 0 and (batch.targets.labels[~real] == -1).all()
+        assert 0.6 < real.sum() / cells.mask.sum() <= 0.75  # batch.raw_share
+        assert raw.crop.max() > 0 and (batch.targets.labels[~real] == -1).all()
         np.testing.assert_array_equal(batch.targets.labels[real], raw.features[:, 0])
         np.testing.assert_array_equal(cells.points[raw.up[:, 0]] // 0.5, raw.points // 0.5)
         np.testing.assert_array_equal(cells.nearest[raw.up[:, 0]], raw.up)
