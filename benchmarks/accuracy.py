@@ -1,6 +1,6 @@
 """Compares variants of the default recipe at equal steps, over several seeds. The same command resumes.
 
-    python benchmarks/accuracy.py COMPARISON... --out FOLDER [--tiles FOLDER] [--jobs N]
+    python benchmarks/accuracy.py COMPARISON... --out FOLDER [--tiles FOLDER] [--rooms CHECKOUT] [--jobs N]
 
 docs/accuracy.md has the results and explains the tasks.
 """
@@ -8,26 +8,21 @@ docs/accuracy.md has the results and explains the tasks.
 import json
 import multiprocessing
 import os
-import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
-from comparisons import COMPARISONS, VARIANTS, Test, tasks
+from comparisons import COMPARISONS, TASKS, VARIANTS, Folders
 from workloads import REAL_TILES
 
 import pb_jax
-from pb_jax.data.classes import class_entries
-from pb_jax.evaluation import metrics
 from pb_jax.io import write_json
 
-SCORES = {"miou": "mIoU", "miou_boundary": "mIoU@boundary", "b_iou": "B-IoU"}
+SCORES = {"miou": "mIoU", "miou_boundary": "mIoU@boundary", "b_iou": "B-IoU", "direction_error": "Direction error"}
 
 
 class Job(NamedTuple):
@@ -37,34 +32,24 @@ class Job(NamedTuple):
     steps: int
 
     @property
+    def name(self) -> str:
+        return f"{self.task}-{self.variant}-{self.steps}-{self.seed}"
+
+    @property
     def file(self) -> str:
-        return f"{self.task}-{self.variant}-{self.steps}-{self.seed}.json"
+        return f"{self.name}.json"
 
 
-def _scores(run: pb_jax.Run, test: Test) -> dict[str, Any]:
-    if test.classes:
-        run = replace(run, experiment=run.experiment.updated({"data.classes": class_entries(test.classes)}))
-    result = pb_jax.evaluate(run, test.data)
-    if test.merged is None:
-        return {"miou": result["miou"], "iou": list(result["iou"].values())} | result["boundary"]
-    # Predicted boundaries between merged classes would count in B-IoU, so it is left out.
-    merge = np.eye(max(test.merged) + 1)[list(test.merged)]
-    scores = metrics.class_scores(merge.T @ np.array(result["confusion"]) @ merge)
-    near = metrics.boundary_scores(merge.T @ np.array(result["counts"]["near"]) @ merge)[0]
-    return {"miou": 100 * scores.miou, "iou": (100 * scores.iou).tolist(), "miou_boundary": 100 * near}
-
-
-def run_job(job: Job, tiles: Path, out: Path) -> None:
-    task, changes = tasks(tiles)[job.task], dict(VARIANTS[job.variant])
-    with tempfile.TemporaryDirectory() as folder, changes.pop("patch", nullcontext)() as more:
-        started = time.monotonic()
-        run = pb_jax.train(
-            task.data, folder, classes=task.classes, overrides=changes, steps=job.steps, seed=job.seed, **(more or {})
-        )
-        seconds = time.monotonic() - started
-        write_json(
-            out / job.file, {"seconds": seconds} | {name: _scores(run, test) for name, test in task.tests.items()}
-        )
+def run_job(job: Job, folders: Folders, out: Path) -> None:
+    task, changes, started = TASKS[job.task](folders), VARIANTS[job.variant], time.process_time()
+    run = pb_jax.train(
+        task.data, out / job.name, classes=task.classes, overrides=changes, steps=job.steps, seed=job.seed
+    )
+    results: dict[str, Any] = {"seconds": time.process_time() - started}
+    for name, data in task.tests.items():
+        scores = pb_jax.evaluate(run, data, radius=task.radius)
+        results[name] = {"miou": scores["miou"], "iou": scores["iou"]} | scores["boundary"]
+    write_json(out / job.file, results)
 
 
 def _take_a_core(taken: Any) -> None:
@@ -86,8 +71,8 @@ def table(jobs: Sequence[Job], out: Path) -> str:
             for name, scores in tests.items():
                 results.setdefault((job.task, name, job.variant), []).append(scores | {"seconds": seconds})
     lines = [
-        "| Trained on | Tested on | Variant | Seeds | " + " | ".join(SCORES.values()) + " | Seconds |",
-        "|---" * 8 + "|",
+        "| Trained on | Tested on | Variant | Seeds | " + " | ".join(SCORES.values()) + " | CPU seconds |",
+        "|---" * (len(SCORES) + 5) + "|",
     ]
     for key in sorted(results, key=lambda key: key[:2]):
         runs = results[key]
@@ -98,23 +83,27 @@ def table(jobs: Sequence[Job], out: Path) -> str:
 
 
 def main(
-    comparisons: Annotated[list[str], typer.Argument(help=f"Of {', '.join(COMPARISONS)}.")],
-    out: Annotated[Path, typer.Option(help="Holds one result file for each finished run.")],
+    comparisons: Annotated[list[str], typer.Argument(help=f"Of {', '.join(COMPARISONS)}; or TASK:VARIANT.")],
+    out: Annotated[Path, typer.Option(help="Holds each run, and a file of its results.")],
     tiles: Annotated[Path, typer.Option(help="Holds ign/ and ahn3/.")] = REAL_TILES.parents[1],
+    rooms: Annotated[Path | None, typer.Option(help="A checkout of T0M0F/pointnet.")] = None,
     steps: Annotated[int, typer.Option(min=1)] = 1000,
     seeds: Annotated[int, typer.Option(min=1)] = 3,
     jobs: Annotated[int, typer.Option(min=0, help="Runs at a time, on one GPU. 0 only prints the table.")] = 1,
 ) -> None:
-    if unknown := set(comparisons) - set(COMPARISONS):
-        raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(COMPARISONS)}")
-    pairs = dict.fromkeys(pair for name in comparisons for pair in COMPARISONS[name])
+    known = COMPARISONS | {f"{task}:{variant}": [(task, variant)] for task in TASKS for variant in VARIANTS}
+    if unknown := set(comparisons) - set(known):
+        raise typer.BadParameter(f"{unknown.pop()} is not one of {', '.join(COMPARISONS)}, nor a TASK:VARIANT")
+    pairs = dict.fromkeys(pair for name in comparisons for pair in known[name])
+    if jobs and rooms is None and "rooms" in dict(pairs.keys()):
+        raise typer.BadParameter("the rooms need --rooms")
     wanted = [Job(*pair, seed, steps) for seed in range(seeds) for pair in pairs]
     if jobs:
         context = multiprocessing.get_context("spawn")
         start = (_take_a_core, (context.Value("i"),)) if jobs > 1 else (None, ())
         with ProcessPoolExecutor(jobs, context, *start) as pool:
             missing = [job for job in wanted if not (out / job.file).exists()]
-            for future in [pool.submit(run_job, job, tiles, out) for job in missing]:
+            for future in [pool.submit(run_job, job, Folders(tiles, rooms), out) for job in missing]:
                 future.result()
     print(table(wanted, out))
 
