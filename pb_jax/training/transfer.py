@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from pb_jax.config import Settings
+from pb_jax.config import ClassTable, Settings
 from pb_jax.config.draft import differences
 from pb_jax.errors import InputError
 from pb_jax.models import choice
@@ -18,10 +18,13 @@ from pb_jax.system.status import say
 Key = tuple[str, ...]  # collection, modules from the outside in, array
 
 # The network, and how it is shown the points. The exceptions concern the data set or the machine.
-_TAKEN_OVER = ("data.", "crop.", "model.", "retro.", "predict.", "batch.neighbors")
+# The augmentation stays, since its generated buildings and outliers rehearse classes that the new data may lack.
+_TAKEN_OVER = ("data.", "crop.", "augment.", "model.", "retro.", "predict.", "batch.neighbors", "loss.")
 _NOT_TAKEN_OVER = ("data.holdout", "data.score_absent", "crop.balance", "model.precision", "model.remat")
 # A setting on the left voids those on the right when it changes, and they are derived anew.
 _DEPENDENT = {
+    "data.classes": ("loss.class_weights", "augment.towns", "augment.halls"),
+    "loss.balance": ("loss.class_weights",),
     "data.grid": ("crop.radius", "crop.max_points", "model.r"),
     "data.features": ("data.scaling", "data.channels"),
     "crop.shape": ("crop.radius", "crop.max_points"),
@@ -35,7 +38,8 @@ def inherited_settings(source: Settings, fixed: Mapping[str, Any]) -> dict[str, 
     """Return the settings that a run takes over from `source`, given those that are `fixed` otherwise."""
     values, left_out = source.flat(), {*_NOT_TAKEN_OVER, *fixed}
     for name, dependent in _DEPENDENT.items():
-        if fixed.get(name, values[name]) != values[name]:
+        value = fixed.get(name, values[name])
+        if (value.entries if isinstance(value, ClassTable) else value) != values[name]:
             left_out.update(dependent)
     return {name: value for name, value in values.items() if name.startswith(_TAKEN_OVER) and name not in left_out}
 

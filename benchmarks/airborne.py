@@ -1,0 +1,143 @@
+"""Scores and times an airborne model beside PDAL's SMRF. docs/airborne.md has the results.
+
+python benchmarks/airborne.py scores SITES [--run RUN] [--pdal PROGRAM]
+python benchmarks/airborne.py outliers SITES [--run RUN]
+python benchmarks/airborne.py speed TILE [--run RUN] [--pdal PROGRAM] [--copies 25] [--rounds 2]
+
+SITES is a folder of LAZ files with the codes of the airborne corpus, which configs/airborne.py lists.
+"""
+
+import argparse
+import copy
+import itertools
+import math
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import laspy
+import numpy as np
+from scipy.stats import spearmanr
+
+import pb_jax
+
+OTHER, GROUND, VEGETATION, BUILDING, LOW_NOISE, HIGH_NOISE = 1, 2, 5, 6, 7, 18
+UNSCORED = (0, LOW_NOISE, 9, 17)
+PARTIAL = {64: (OTHER, VEGETATION, BUILDING), 65: (OTHER, VEGETATION)}
+LEAST_POINTS = 500  # of a class at a site, for its IoU to count
+
+
+def kappa(truth: np.ndarray, labels: np.ndarray) -> float:
+    """Return Cohen's kappa of ground against all else, in percent."""
+    true, said = truth == GROUND, labels == GROUND
+    by_chance = true.mean() * (1 - said.mean()) + said.mean() * (1 - true.mean())
+    return 100 * (1 - (true != said).mean() / by_chance)
+
+
+def iou(truth: np.ndarray, labels: np.ndarray, code: int) -> float:
+    """Return a class's IoU in percent, among the points whose truth does not leave that class open."""
+    sure = ~np.isin(truth, [partial for partial, classes in PARTIAL.items() if code in classes])
+    true, said = truth[sure] == code, labels[sure] == code
+    return 100 * (true & said).sum() / (true | said).sum() if true.sum() >= LEAST_POINTS else math.nan
+
+
+def error_share(truth: np.ndarray, labels: np.ndarray) -> float:
+    """Return the percentage of labels that the truth rules out."""
+    allowed = [(truth == partial) & np.isin(labels, classes) for partial, classes in PARTIAL.items()]
+    return 100 * (1 - np.any([truth == labels, *allowed], axis=0).mean())
+
+
+def blanked(path: Path, folder: Path) -> tuple[Path, np.ndarray]:
+    """Write a copy of a site without its classes, and return it with them."""
+    las = laspy.read(path)
+    truth, las.classification = np.array(las.classification), np.zeros(len(las), np.uint8)
+    las.write(folder / path.name)
+    return folder / path.name, truth
+
+
+def scores(options: argparse.Namespace, folder: Path) -> None:
+    run, rows = pb_jax.load(options.run), {}
+    for path in sorted(options.data.glob("*.laz")):
+        blank, truth = blanked(path, folder)
+        scored, result = ~np.isin(truth, UNSCORED), pb_jax.predict(run, blank)
+        truth, labels = truth[scored], np.where(np.isin(result.labels, (3, 4)), VEGETATION, result.labels)[scored]
+        smrf = math.nan
+        if options.pdal:
+            # Its low-outlier filter comes first, as in PDAL's own guide to ground filters.
+            stages = ["elm", "smrf", "--filters.smrf.ignore=Classification[7:7]"]
+            subprocess.run([options.pdal, "translate", blank, folder / "smrf.las", *stages], check=True)
+            smrf = kappa(truth, np.array(laspy.read(folder / "smrf.las").classification)[scored])
+        ious = [iou(truth, labels, code) for code in (BUILDING, VEGETATION)]
+        errors = error_share(truth, labels), 100 * (1 - result.confidence.mean())
+        rows[path.stem] = [kappa(truth, labels), smrf, *ious, *errors]
+    table = np.array(list(rows.values()))
+    print("| Site | Kappa | SMRF's kappa | Building IoU | Vegetation IoU | Errors | Expected errors |")
+    print("|---" * 7 + "|")
+    for name, row in (rows | {"Mean": np.ma.masked_invalid(table).mean(axis=0).filled(np.nan)}).items():
+        print(f"| {name} | {' | '.join('' if math.isnan(value) else f'{value:.1f}' for value in row)} |")
+    print(f"Spearman correlation of errors and expected errors: {spearmanr(*table[:, -2:].T).statistic:.2f}")
+
+
+def outliers(options: argparse.Namespace, folder: Path) -> None:
+    """Move one point in a thousand to 10 to 60 m below or above all of its site."""
+    run, rng, counts = pb_jax.load(options.run), np.random.default_rng(0), np.zeros((3, 2), int)
+    for path in sorted(options.data.glob("*.laz")):
+        cloud = pb_jax.read_cloud(blanked(path, folder)[0])
+        xyz, kind = cloud.xyz.copy(), rng.choice(3, len(cloud), p=[0.999, 0.0005, 0.0005])
+        away = rng.uniform(10, 60, len(cloud))
+        xyz[:, 2] = np.choose(kind, [xyz[:, 2], xyz[:, 2].min() - away, xyz[:, 2].max() + away])
+        labels = pb_jax.predict(run, pb_jax.PointCloud(xyz, dict(cloud.fields))).labels
+        for number, codes in enumerate([(LOW_NOISE, HIGH_NOISE), LOW_NOISE, HIGH_NOISE]):
+            counts[number] += np.isin(labels[kind == number], codes).sum(), (kind == number).sum()
+    for name, (noise, total) in zip(("clean points", "low outliers", "high outliers"), counts, strict=True):
+        print(f"{noise / total:.4%} of {total:,} {name} became noise")
+
+
+def write_copies(tile: Path, path: Path, copies: int) -> int:
+    """Write `copies` of a tile side by side into one file, without classes, and return the number of points."""
+    las, side = laspy.read(tile), math.ceil(math.sqrt(copies))
+    las.classification = np.zeros(len(las), np.uint8)
+    with laspy.open(path, "w", header=las.header) as writer:
+        for column, row in itertools.islice(itertools.product(range(side), repeat=2), copies):
+            points = copy.deepcopy(las.points)
+            points.X, points.Y = las.X + column * np.ptp(las.X), las.Y + row * np.ptp(las.Y)
+            writer.write_points(points)
+    return copies * len(las)
+
+
+def speed(options: argparse.Namespace, folder: Path) -> None:
+    """Time both commands in turn, from start to exit. The first round may fill pb-jax's cache of compiled programs."""
+    cloud, out = folder / "in.laz", folder / "out.laz"
+    print(f"{write_copies(options.data, cloud, options.copies):,} points")
+    commands = {"pb-jax": [sys.executable, "-m", "pb_jax", "--quiet", "predict", options.run, cloud, "--out", out]}
+    if options.pdal:
+        commands["SMRF"] = [options.pdal, "translate", cloud, out, "smrf"]
+    for _, (name, command) in itertools.product(range(options.rounds), commands.items()):
+        out.unlink(missing_ok=True)
+        started = time.perf_counter()
+        _, status, used = os.wait4(subprocess.Popen(command).pid, 0)
+        if status:
+            sys.exit(f"{name} failed")
+        seconds, peak = time.perf_counter() - started, used.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        print(f"{name:7}{seconds:7.2f} s, {used.ru_utime + used.ru_stime:6.1f} s of CPU, peak {peak / 2**30:.2f} GiB")
+
+
+def main() -> None:
+    measures = {measure.__name__: measure for measure in (scores, outliers, speed)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--run", default="airborne")
+    parser.add_argument("--pdal", help="PDAL's program; without it, SMRF is left out")
+    parser.add_argument("--copies", type=int, default=25)
+    parser.add_argument("--rounds", type=int, default=2)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        measures[options.measure](options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
