@@ -33,6 +33,9 @@ _TURNED_SLACK = 1.4  # a turned or scaled tile has other cells than were counted
 _SECOND_PASS_ROWS = 16_384
 _UNTURNED = np.eye(3)
 
+# Is shown each tile's cells: their places [m, 3] from the cloud's origin, their labels [m], and which [m] are context.
+OnCells = Callable[[np.ndarray, np.ndarray, np.ndarray], object]
+
 _jit = functools.partial(jax.jit, static_argnames=("experiment", "wanted"), compiler_options=devices.COMPILER_OPTIONS)
 
 
@@ -71,7 +74,9 @@ class _TileLabeller:
         experiment: Experiment,
         capacities: tuple[int, ...],
         wanted: Collection[str],
+        on_cells: OnCells | None,
     ) -> None:
+        self._on_cells = on_cells
         self._cloud, self._experiment, self._capacities, self._wanted = cloud, experiment, capacities, wanted
         self._variables = itertools.cycle(
             [jax.device_put(jax.device_get(variables), one) for one in jax.local_devices()]
@@ -89,7 +94,7 @@ class _TileLabeller:
         own = np.flatnonzero(np.repeat(tile.own, cloud.sizes[tile.blocks]) & (rows >= 0))
 
         wanted = {*self._wanted, *["probabilities"] * (votes > 1)}
-        answer = self._answer(everything, fields, own, origin, _UNTURNED, wanted)
+        answer = self._answer(everything, fields, own, origin, _UNTURNED, wanted, np.flatnonzero(rows < 0))
         for vote in range(1, votes):
             rng, views = np.random.default_rng([settings.train.seed, vote]), settings.predict.views
             matrix = view_matrix(*views[vote % len(views)]) if views else random_matrix(rng, settings.augment)
@@ -110,8 +115,12 @@ class _TileLabeller:
         origin: np.ndarray,
         matrix: np.ndarray,
         wanted: Collection[str],
+        context: np.ndarray | None = None,
     ) -> Answer:
-        """One vote. `everything` holds the tile's points [n, 3], and then the lowest points around it."""
+        """One vote. `everything` holds the tile's points [n, 3], and then the lowest points around it.
+
+        `context` numbers the points that are another file's. It is given for the vote that `on_cells` is shown.
+        """
         cloud, pipeline, variables = self._cloud, self._experiment.pipeline, next(self._variables)
         points, surroundings = everything[: len(fields)], Surroundings(everything, cloud.grid)
 
@@ -130,7 +139,11 @@ class _TileLabeller:
             capacities = np.where(crop.sizes > capacities, 2 * capacities, capacities)
         coarse = ("coarse",) * ("coarse" in wanted)
         on_cells, cells = self._run(first_pass, variables, pack([[crop]], capacities.tolist()), wanted=coarse)
-        on_cells, cell = {name: np.asarray(values)[0] for name, values in on_cells.items()}, cell[own]
+        on_cells = {name: np.asarray(values)[0] for name, values in on_cells.items()}
+        if self._on_cells and context is not None:
+            in_context = np.bincount(cell[context], minlength=len(centres)) > 0
+            self._on_cells(centres + origin[None], on_cells["labels"][: len(centres)], in_context)
+        cell = cell[own]
         answer = {
             name: on_cells[name].take(cell, axis=0) for name in on_cells.keys() & {"labels", "confidence", *wanted}
         }
@@ -181,6 +194,7 @@ def predict_points(
     share: float = 1.0,
     on_progress: Callable[[float], object] = lambda done: None,
     wanted: Collection[str] = (),
+    on_cells: OnCells | None = None,
 ) -> CellPrediction:
     """Label each point of `cloud`, by its row, or for validation the points in a fixed `share` of its tiles.
 
@@ -189,7 +203,7 @@ def predict_points(
     tiles, capacities = plan_tiles(cloud, experiment.settings, _TURNED_SLACK if votes > 1 else 1.0)
     tiles = [tiles[i] for i in np.linspace(0, len(tiles), int(np.ceil(share * len(tiles))), False, dtype=int)]
     label, zeros = (
-        _TileLabeller(cloud, variables, experiment, capacities, wanted),
+        _TileLabeller(cloud, variables, experiment, capacities, wanted, on_cells),
         np.zeros if cloud.in_memory else mapped.zeros,
     )
     result: dict[str, Any] = {"labels": zeros((cloud.points,), np.int16)}

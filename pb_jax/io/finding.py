@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 _GENERAL = (".txt", ".csv", ".asc", ".npy", ".npz")  # suffixes that other things than clouds have too
 _NOTES = re.compile(r"(read_?me|licen[cs]e).*\.txt", re.IGNORECASE)
+SUMMARY_COLUMNS = ("file", "points", "density", "expected_errors")  # the first of the table that `predict` writes
+_SUMMARY = re.compile(rb"\W*" + rb"\W+".join(map(str.encode, SUMMARY_COLUMNS)))  # also once a spreadsheet saved it
 
 
 def find_clouds(paths: Iterable[Path], options: ReadOptions = DEFAULT_OPTIONS) -> list[Path]:
@@ -48,8 +50,15 @@ def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
         if path.is_dir():
             if path.resolve() not in seen:
                 yield from _walk(path, seen)
-        elif path.suffix.lower() in FORMATS:
+        elif path.suffix.lower() in FORMATS and not _is_summary(path):
             yield path
+
+
+def _is_summary(path: Path) -> bool:
+    if not (path.suffix.lower() == ".csv" and path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as stream:
+        return bool(_SUMMARY.match(stream.read(100)))
 
 
 def _without_side_files(files: list[Path], options: ReadOptions) -> list[Path]:

@@ -28,6 +28,7 @@ def write_model(run: Run, path: Path) -> None:
     custom = {kind: names for kind, names in run.experiment.custom.names().items() if kind == "features"}
     manifest = Manifest(settings=run.settings, custom=custom, profile=run.profile)
     description = {"format": FORMAT, "release": version("pb-jax"), "step": run.step, "progress": run.progress}
+    description["temperature"] = run.temperature
     text = json.dumps(description | manifest.model_dump(exclude={"stated", "scenes", "origin"}))
     arrays = flatten_dict(jax.device_get(run.variables), sep="/") | {_DESCRIPTION: np.bytes_(text)}
     with atomic_path(path) as partial, partial.open("wb") as stream:
@@ -71,4 +72,5 @@ def read_model(path: Path, custom: Custom = NO_CUSTOM) -> Run:
     description, arrays = _read(path)
     manifest, variables = Manifest.parse(description, path), {"batch_stats": {}} | unflatten_dict(arrays, sep="/")
     experiment, step, progress = manifest.experiment(custom, path), description["step"], description["progress"]
-    return Run(path, experiment, replicate(variables, local=True), step, manifest.profile, progress)
+    temperature = description.get("temperature", 1.0)
+    return Run(path, experiment, replicate(variables, local=True), step, manifest.profile, progress, temperature)

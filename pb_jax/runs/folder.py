@@ -59,7 +59,8 @@ class RunFolder:
             raise InputError(f"{self.path}: has no checkpoint yet")
         parts = self.checkpoints.restore(steps[-1], {"variables": None, "clock": None})
         variables, progress = replicate(parts["variables"], local=True), float(parts["clock"]["progress"])
-        return Run(self.path, experiment, variables, steps[-1], manifest.profile, progress)
+        fitted = {one["step"]: one["val_temperature"] for one in self.metrics.records() if "val_temperature" in one}
+        return Run(self.path, experiment, variables, steps[-1], manifest.profile, progress, fitted.get(steps[-1], 1.0))
 
     def to_resume(self) -> Manifest | None:
         """Return the manifest if the run has a checkpoint. Refuses a path that holds anything but a run."""

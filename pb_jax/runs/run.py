@@ -28,6 +28,7 @@ class Run:
     step: int
     profile: Profile | None = None  # of the training data
     progress: float = 1.0  # the share of its schedule that it has been through
+    temperature: float = 1.0  # calibrates its confidence; fitted when these weights were validated
 
     @property
     def settings(self) -> Settings:

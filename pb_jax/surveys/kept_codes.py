@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pb_jax.airborne.codes import has_las_codes, has_other_class, takes_part, without_noise
+from pb_jax.config import Settings
 from pb_jax.config.classes import ClassTable, count_codes
 from pb_jax.errors import InputError
 from pb_jax.io import LABEL, PointCloud, Source
@@ -26,10 +27,11 @@ _POINT = np.dtype([("row", "i4"), ("code", "i4"), ("kept", "?")])
 
 @dataclass(frozen=True)
 class KeepRule:
-    """The codes that points keep. Withheld and noise points keep theirs under any rule."""
+    """The codes that points keep. Withheld points, and noise that is no class, keep theirs under any rule."""
 
     ranges: tuple[tuple[int, int], ...] = ()  # the first and last code of each
     other_classes: bool = False  # also those LAS codes that are in none of the model's classes
+    noise: bool = True  # with `predict.asprs`, also flagged noise, although the model has a class for it
 
     @classmethod
     def parse(cls, codes: KeepCodes, *, replacing: bool = True) -> "KeepRule":
@@ -45,15 +47,24 @@ class KeepRule:
             if not match or int(match[1]) > int(match[2] or match[1]):
                 raise InputError(f"--keep-codes takes whole numbers and ranges, as in 9,64-70, or none; not {word!r}")
             ranges.add((int(match[1]), int(match[2] or match[1])))
-        return cls(tuple(sorted(ranges)), replacing and "none" not in words)
+        return cls(tuple(sorted(ranges)), replacing and "none" not in words, "none" not in words)
+
+    def judged(self, settings: Settings) -> ClassTable | None:
+        """Return the classes whose flagged noise a model labels anew, for `takes_part`; `None` if it leaves all."""
+        return None if self.noise and settings.predict.asprs else settings.data.classes
 
 
 class KeptCodes:
     """Notes, while a cloud is read, which of its points take part and which keep their code."""
 
-    def __init__(self, source: Source, classes: ClassTable, rule: KeepRule) -> None:
-        self._whole, self._classes, self._rule = source, classes, rule
-        self.source = without_noise(replace(source, chunks=self._chunks), classes)  # to be read to its end first
+    def __init__(self, source: Source, settings: Settings, rule: KeepRule) -> None:
+        self._whole, self._classes, self._judged, self._rule = (
+            source,
+            settings.data.classes,
+            rule.judged(settings),
+            rule,
+        )
+        self.source = without_noise(replace(source, chunks=self._chunks), self._judged)  # to be read to its end first
         self.points = 0  # of the whole cloud
         self._kept, self._left_out, self._replaced = Counter[int](), Counter[int](), Counter[int]()
         cache_dir().mkdir(parents=True, exist_ok=True)
@@ -104,7 +115,7 @@ class KeptCodes:
         kept, left_out, replaced = Counter[int](), Counter[int](), Counter[int]()
         self._notes.seek(0)
         for chunk in self._whole.chunks():
-            points, used = np.zeros(len(chunk), _POINT), takes_part(self._whole, chunk, self._classes)
+            points, used = np.zeros(len(chunk), _POINT), takes_part(self._whole, chunk, self._judged)
             points["row"] = np.where(used, used_before + np.cumsum(used) - 1, -1)
             if LABEL in chunk.fields:
                 points["code"] = codes = chunk.fields[LABEL]

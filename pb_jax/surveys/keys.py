@@ -5,14 +5,16 @@ import importlib.metadata
 import json
 from contextlib import suppress
 from dataclasses import asdict
+from zipfile import BadZipFile
 
 import jax
 import numpy as np
 
-from pb_jax.io import Source, write_json
+from pb_jax.io import Source, atomic_path
 from pb_jax.runs import Run
 from pb_jax.scenes.outline import Outline, outline
 from pb_jax.scenes.prepare import Preparation, read_records
+from pb_jax.surveys.fingerprints import Fingerprint
 from pb_jax.system.resources import cache_dir
 
 
@@ -26,15 +28,18 @@ def model_key(run: Run) -> str:
     weights = hashlib.sha256()
     for leaf in jax.tree.leaves(run.variables):
         weights.update(np.asarray(leaf).tobytes())
-    return key_of(weights.hexdigest(), run.settings.model_dump(mode="json"))
+    return key_of(weights.hexdigest(), run.settings.model_dump(mode="json"), run.temperature)
 
 
-def cached_outline(source: Source, preparation: Preparation, key: str) -> Outline:
-    """Return the outline of `source`, from the cache if it has one under `key`, which stands for both arguments."""
-    path = cache_dir() / "outlines" / key[:2] / f"{key}.json"  # every write lists its folder, so folders stay small
-    with suppress(OSError, ValueError, TypeError, KeyError):
-        stored = json.loads(path.read_bytes())
-        return Outline(stored.pop("points"), **{name: np.array(value) for name, value in stored.items()})
-    found = outline(read_records(source, preparation.fields), preparation.grid)
-    write_json(path, {name: np.asarray(value).tolist() for name, value in asdict(found).items()})
-    return found
+def cached_outline(source: Source, preparation: Preparation, key: str) -> tuple[Outline, Fingerprint]:
+    """Return the outline and fingerprint of `source`, from the cache under `key`, which stands for both arguments."""
+    path = cache_dir() / "outlines" / key[:2] / f"{key}.npz"  # every write lists its folder, so folders stay small
+    with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), path.open("rb") as stream:
+        stored = np.load(stream)
+        found = Outline(int(stored["points"]), stored["box"], stored["bounds"], stored["fields"])
+        return found, Fingerprint(stored["fingerprint"])
+    fingerprint = Fingerprint()
+    found = outline(fingerprint.taken_from(read_records(source, preparation.fields)), preparation.grid)
+    with atomic_path(path) as partial:
+        np.savez(partial, fingerprint=fingerprint.points, **asdict(found))
+    return found, fingerprint

@@ -19,7 +19,7 @@ def targets_of(
         raise InputError("no data were given")
     if prepared := next(filter(Prepared.is_at, named), None):
         raise InputError(f"{prepared}: is prepared data; name the cloud files to label")
-    paths, one_file = find_clouds(named, options), _names_a_file(out, named)
+    paths, one_file = find_clouds(named, options), names_a_file(out, named)
     common = os.path.commonpath([_folder_of(path) for path in named])
     # Subfolders are kept, so that files of the same name stay apart.
     targets = {
@@ -33,7 +33,8 @@ def targets_of(
     return targets
 
 
-def _names_a_file(out: str | os.PathLike[str], named: Sequence[Path]) -> bool:
+def names_a_file(out: str | os.PathLike[str], named: Sequence[Path]) -> bool:
+    """Return whether `out` is the one file to write for the `named` inputs, and not a folder."""
     path = Path(out)
     if path.is_dir() or os.fspath(out).endswith(("/", os.sep)):
         return False

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pb_jax.evaluation import calibration
 from pb_jax.evaluation.tally import class_report, raw_confusion
 from pb_jax.inference.covering import Covering
 from pb_jax.inference.network import predict_scene
@@ -62,15 +63,18 @@ class Validation:
 
         names = self._classes.names
         confusion = np.zeros((len(names), len(names)), np.int64)
+        outcomes = np.zeros((2, calibration.BINS), np.int64)
         variables = devices.replicate(variables, local=True)
         with suppress(_Stopped):
             for scene in ProcessGroup.share(self._scenes):
-                labels = predict_scene(scene, variables, self._experiment, share=self._share, on_progress=watch).labels
-                confusion += raw_confusion(scene, labels, len(names))
+                cells = predict_scene(scene, variables, self._experiment, share=self._share, on_progress=watch)
+                confusion += raw_confusion(scene, cells.labels, len(names))
+                outcomes += calibration.outcomes(scene, cells.labels, cells.confidence, len(names))
         if devices.from_all(interrupted()).any():
             return None
         confusion = devices.from_all(confusion).sum(axis=0, dtype=np.int64)
         scores = class_report(confusion, names, self._experiment.settings.data.score_absent) | {
-            "confusion": confusion.tolist()
+            "confusion": confusion.tolist(),
+            "temperature": calibration.fitted_temperature(devices.from_all(outcomes).sum(axis=0, dtype=np.int64)),
         }
         return {f"val_{name}": value for name, value in scores.items()}

@@ -28,12 +28,6 @@ def plain_style() -> Iterator[None]:
         yield
 
 
-def short(text: str, length: int = 24) -> str:
-    """Return a user's text on one line of at most `length` letters, cut in the middle: paths differ at their ends."""
-    text = "".join(letter if letter.isprintable() else "?" for letter in text)
-    return text if len(text) <= length else f"{text[: length // 2 - 1]}…{text[-(length // 2) :]}"
-
-
 def add_legend(parent: Any, handles: Sequence[Artist], names: Sequence[str], **options: Any) -> None:
     """Add a legend to axes or a figure."""
     # Names are set afterwards, since Matplotlib before 3.10 drops those that start with `_`.

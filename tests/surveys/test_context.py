@@ -7,9 +7,10 @@ import pytest
 
 from pb_jax.io import COLOUR, PointCloud, array_source
 from pb_jax.scenes.outline import outline
-from pb_jax.scenes.prepare import read_records, write_scene
+from pb_jax.scenes.prepare import read_records, record_dtype, write_scene
 from pb_jax.scenes.scene import Scene
 from pb_jax.surveys.context import Margins, adjoining
+from pb_jax.surveys.fingerprints import Fingerprint
 from tests.helpers import preparation_of, scene_of, village, village_experiment
 
 
@@ -84,3 +85,42 @@ def test_an_outline_leaves_out_far_specks_but_not_far_parts(monkeypatch):
     found = outline(read_records(array_source(PointCloud(points)), ()), 0.5)
     np.testing.assert_array_equal(found.box, [parts.min(axis=0), parts.max(axis=0)])
     np.testing.assert_array_equal(found.bounds, [points.min(axis=0), points.max(axis=0)])
+
+
+def margins_of(clouds, folder, reach=30.0):
+    """Returns the points that each cloud is given."""
+    preparation, sources = preparation_of(village_experiment()), [array_source(PointCloud(xyz)) for xyz in clouds]
+    prints, found = [Fingerprint() for _ in clouds], []
+    records = (own.taken_from(read_records(one, preparation.fields)) for own, one in zip(prints, sources, strict=True))
+    margins = Margins(sources, [outline(own, preparation.grid) for own in records], preparation, reach, folder, prints)
+    for number in range(len(clouds)):
+        with margins.context_for(number) as context:
+            parts = [
+                np.fromfile(path, record_dtype(len(preparation.fields)))
+                for path in (context.margins if context else ())
+            ]
+            found.append(np.concatenate([np.empty((0, 3)), *(part["xyz"] for part in parts)]))
+    return found
+
+
+def tiled(seed, buffer, edges=(0, 12, 24, 36, 38)):
+    xyz = village(seed, 20_000, 38.0).xyz
+    spans = [(low - buffer, high + buffer) for low, high in itertools.pairwise(edges)]
+    xyz = np.unique(xyz[(xyz[:, :2] < 38).all(axis=1)], axis=0)
+    x, y, _ = xyz.T
+    return xyz, [xyz[(a <= x) & (x < b) & (c <= y) & (y < d)] for (a, b), (c, d) in itertools.product(spans, repeat=2)]
+
+
+@pytest.mark.parametrize(("buffer", "epochs"), [(0, 1), (0.5, 1), (5, 1), (5, 2)])
+def test_a_tile_and_its_margins_hold_each_point_within_reach_once(tmp_path, buffer, epochs):
+    """The last tiles are slivers, and with a buffer lie wholly within their neighbours."""
+    surveys = [tiled(seed, buffer) for seed in range(epochs)]
+    found = margins_of([tile for _, tiles in surveys for tile in tiles], tmp_path, reach=40.0)
+    for number, (whole, tiles) in enumerate(surveys):
+        for tile, margin in zip(tiles, found[16 * number :], strict=False):
+            seen = np.vstack([tile, margin])
+            np.testing.assert_array_equal(seen[np.lexsort(seen.T[::-1])], whole)
+
+
+def test_overlapping_clouds_of_other_points_are_not_mixed(tmp_path):
+    assert not any(map(len, margins_of([village(0).xyz, village(1).xyz + np.array([[22, 0, 0]])], tmp_path)))

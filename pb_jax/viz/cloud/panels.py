@@ -9,10 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from pb_jax.system.wording import short
 from pb_jax.viz.cloud.drawing import Drawing
 from pb_jax.viz.cloud.layers import Layer
 from pb_jax.viz.cloud.oblique import Raster, project, rasterize
-from pb_jax.viz.figures import add_legend, plain_style, png_bytes, short
+from pb_jax.viz.figures import add_legend, plain_style, png_bytes
 
 # Lengths are in pixels.
 _PANEL = (560, 700)  # rows and columns

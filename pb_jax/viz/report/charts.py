@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from pb_jax.evaluation.metrics import ratio
-from pb_jax.viz.figures import add_legend, short
+from pb_jax.system.wording import short
+from pb_jax.viz.figures import add_legend
 from pb_jax.viz.palette import class_colours, run_colours
 from pb_jax.viz.report import results
 from pb_jax.viz.report.results import ANGLES, BOUNDARIES, CLASSES, OVERALL, Group, Rows

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
-from pb_jax.viz.figures import plain_style, png_bytes, short
+from pb_jax.system.wording import short
+from pb_jax.viz.figures import plain_style, png_bytes
 from pb_jax.viz.report.charts import WIDTH, charts_of
 from pb_jax.viz.report.results import BOUNDARIES, Group, each_alone, score_tables
 from pb_jax.viz.templating import base64_text, render
