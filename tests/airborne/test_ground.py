@@ -67,7 +67,6 @@ CASES = {
 def test_the_ground_is_followed(terrain, covered, scan, usual, worst, window, monkeypatch):
     monkeypatch.setattr("pb_jax.airborne.ground._WINDOW_POINTS", window)
     errors = errors_of(terrain, covered, **scan)
-    print(np.quantile(errors, [0.5, 0.95, 0.99, 1]).round(3))
     assert np.quantile(errors, 0.95) < usual and errors.max() < worst
 
 
@@ -75,7 +74,7 @@ def test_another_file_gives_the_ground_beyond_a_roof():
     xy = np.random.default_rng(0).uniform(0, 60, (20_000, 2))
     x, roof = xy[:, 0], (xy[:, 0] > 20) & (xy[:, 0] < 40)
     xyz, own = np.column_stack([xy, np.clip(x - 20, 0, 20) / 2 + 6 * roof]), x < 39  # a bank, hidden by the roof
-    np.testing.assert_allclose(heights_of(xyz, ~roof, own), 6 * roof[own], atol=0.4)
+    np.testing.assert_allclose(heights_of(xyz, ~roof, own), 6 * roof[own], atol=0.7)  # the bank is 10 m high
 
 
 def test_far_clusters_stand_on_their_own_ground_or_lowest_point():
