@@ -10,7 +10,7 @@ from pb_jax.api.inputs import Config, PathLike
 from pb_jax.api.loading import load_with
 from pb_jax.api.planning.settling import requested
 from pb_jax.config import Draft, extras
-from pb_jax.config.defaults import PAPER
+from pb_jax.config.defaults import ON_RAW_POINTS, PAPER
 from pb_jax.errors import InputError
 from pb_jax.models import choice
 from pb_jax.models.experiment import Custom, Experiment
@@ -114,7 +114,8 @@ def checked_draft(draft: Draft, custom: Custom, stated: Mapping[str, Any]) -> Dr
     checked = extras.validated(
         draft.updated(dict.fromkeys(foreign)).filled(choice.setting_values(backbone)), own | presets.SETTINGS
     )
-    ignored = Experiment(checked.provisional, custom).pipeline.recipe.ignored
+    trial = checked.filled(ON_RAW_POINTS) if checked.provisional.model.raw_points else checked
+    ignored = Experiment(trial.provisional, custom).pipeline.recipe.ignored
     if unread := [key for key in sorted({*foreign, *ignored}) if stated.get(key) not in (None, usual.get(key))]:
         raise InputError(f"the backbone {name} has no use for {unread[0]}; leave it out, or set it to None")
     return checked
