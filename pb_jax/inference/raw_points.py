@@ -17,7 +17,7 @@ from pb_jax.data.pyramid import connected_levels
 from pb_jax.geometry.grid import assign_cells, cell_means
 from pb_jax.inference.answers import Answer, answer_of
 from pb_jax.inference.tile_plan import Tile, plan_tiles
-from pb_jax.inference.votes import CellPrediction
+from pb_jax.inference.votes import CellPrediction, as_logits, softmax
 from pb_jax.models.experiment import Experiment, Variables
 from pb_jax.models.raw_head import Cells
 from pb_jax.models.streams import OnRawPoints
@@ -95,17 +95,23 @@ class _TileLabeller:
 
         wanted = {*self._wanted, *["probabilities"] * (votes > 1)}
         answer = self._answer(everything, fields, own, origin, _UNTURNED, wanted, np.flatnonzero(rows < 0))
+        if votes == 1:
+            return rows[own], answer
+        logits = settings.predict.average == "logits"
+        answer = as_logits(answer) if logits else answer
         for vote in range(1, votes):
             rng, views = np.random.default_rng([settings.train.seed, vote]), settings.predict.views
             matrix = view_matrix(*views[vote % len(views)]) if views else random_matrix(rng, settings.augment)
             other = self._answer(everything @ matrix.T.astype(np.float32), fields, own, origin, matrix, wanted)
+            other = as_logits(other) if logits else other
             if "direction" in other:
                 other["direction"] = map_directions(other["direction"], np.linalg.inv(matrix))
             answer = {name: values + (other[name] - values) / (vote + 1) for name, values in answer.items()}
-        if votes > 1:
-            answer = _with_labels(answer)
-            answer |= {"direction": map_directions(answer["direction"], _UNTURNED)} if "direction" in answer else {}
-        return rows[own], answer
+        if logits:
+            answer["probabilities"] = softmax(answer["probabilities"])
+        if "direction" in answer:
+            answer["direction"] = map_directions(answer["direction"], _UNTURNED)
+        return rows[own], _with_labels(answer)
 
     def _answer(
         self,

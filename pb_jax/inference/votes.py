@@ -30,6 +30,17 @@ class CellPrediction(NamedTuple):
     features: np.ndarray | None = None  # [M, C]
 
 
+def as_logits(answer: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return a copy with the logarithms of all class probabilities, which `softmax` takes as it would logits."""
+    scores = answer.keys() & {"probabilities", "coarse"}
+    return answer | {name: np.log(np.maximum(answer[name], 1e-30)) for name in scores}
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Return the probabilities [n, classes] that `logits` [n, classes] stand for."""
+    return np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+
+
 class VoteSums:
     """Adds up the network's answers for the cells of one scene."""
 
@@ -44,9 +55,7 @@ class VoteSums:
             edges = np.cumsum([0, *(values.shape[1] for values in answer.values())]).tolist()
             self._columns = dict(zip(answer, itertools.starmap(slice, itertools.pairwise(edges)), strict=True))
             self._sums = mapped.zeros((len(self._scene), edges[-1] + 1), np.float32)  # the last column is the weight
-        if self._logits:  # log-probabilities differ from logits by one number a point, which softmax ignores
-            scores = answer.keys() & {"probabilities", "coarse"}
-            answer = answer | {name: np.log(np.maximum(answer[name], 1e-30)) for name in scores}
+        answer = as_logits(answer) if self._logits else answer
         if "direction" in answer and not np.array_equal(piece.matrix, _UNTURNED):
             answer = answer | {"direction": map_directions(answer["direction"], np.linalg.inv(piece.matrix))}
         _add(self._sums, piece.rows, np.hstack(list(answer.values())), piece.input_rows, piece.weights)
@@ -79,7 +88,7 @@ class VoteSums:
         means = {name: sums[:, columns] / np.maximum(weight, 1e-20) for name, columns in self._columns.items()}
         chances = means["probabilities"]
         if self._logits:
-            chances = means["probabilities"] = np.exp(chances - np.logaddexp.reduce(chances, axis=1, keepdims=True))
+            chances = means["probabilities"] = softmax(chances)
         seen = (weight[:, 0] > 0) & np.isfinite(chances[:, 0])
         means["labels"] = np.where(seen, chances.argmax(axis=1), -1).astype(np.int16)
         means["confidence"] = np.minimum(chances.max(axis=1), 1)

@@ -30,6 +30,7 @@ from pb_jax.training.validation import Validation
 _STEPS_AHEAD = 2  # dispatched before the host waits for a result, so that the device never idles
 _FIRST_VALIDATION_SECONDS = 6  # a guess, for when there is no earlier one to go by
 _STEPS_BETWEEN_AGREEMENTS = 10  # each makes the host wait for the devices
+_OWN_BACKBONE_ADVICE = ". If your backbone uses jnp.max, whose compiled gradient can be NaN, use ops.neighbor_max"
 
 
 class LossLog:
@@ -63,6 +64,7 @@ class LossLog:
                 raise InputError(
                     f"{self._folder.path}: the loss at step {step} is not finite; earlier checkpoints are kept. "
                     "Train into another --out with a lower optimizer.learning_rate"
+                    + (_OWN_BACKBONE_ADVICE if ":" in self._settings.model.backbone else "")
                 )
             self._finished.append(losses)
 

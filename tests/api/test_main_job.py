@@ -1,4 +1,4 @@
-"""Train, evaluate and predict as a user would, on one small run."""
+"""Train, evaluate and predict as a user would, on one small run of the default model."""
 
 import errno
 import json
@@ -8,7 +8,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
+from functools import partial
 
 import jax
 import laspy
@@ -18,11 +20,17 @@ from filelock import FileLock
 
 import pb_jax
 from pb_jax import InputError, PointCloud
+from pb_jax.api.predicting import Request, labelled
+from pb_jax.data.augment import map_directions, view_matrix
+from pb_jax.io import array_source, file_source
+from pb_jax.scenes.scene import BLOCK_CELLS
+from pb_jax.system.resources import cache_dir
 from pb_jax.training import loop
 from pb_jax.training.step import train_step
-from tests.helpers import CLASSES, TINY, sets, village
+from tests.helpers import CLASSES, ROOT, TINY, sets, village
 
 STEPS = 150
+ON_CELLS = ROOT / "tests/stored/0.1.0/run"  # a KPConv, which labels the cells of crops
 
 
 def train(home, out, **options):
@@ -51,7 +59,7 @@ def home(tmp_path_factory):
 
 def test_a_run_compiles_each_step_once(home):
     compiled = (home / "compiled").read_text()
-    assert compiled.count("train_step") == compiled.count("predict_step") == 1
+    assert compiled.count("train_step") == compiled.count("first_pass") == compiled.count("second_pass") == 1
 
 
 def test_evaluate_agrees_with_validation_and_with_the_written_labels(home, command, tmp_path):
@@ -76,6 +84,16 @@ def test_evaluate_agrees_with_validation_and_with_the_written_labels(home, comma
     assert "mIoU@boundary" in command("evaluate", home / "run", home / "val.laz")[1]
 
 
+def test_a_run_is_drawn_reported_and_exported(home, command, tmp_path):
+    assert command("export", home / "run", "--out", tmp_path / "model")[0] == 0
+    found, expected = (pb_jax.predict(one, home / "val.laz") for one in (tmp_path / "model", home / "run"))
+    jax.tree.map(np.testing.assert_array_equal, found, expected)
+    assert command("view", home / "val.laz", "--run", home / "run", "--out", tmp_path / "view.html")[0] == 0
+    assert "<button>Direction</button>" in (tmp_path / "view.html").read_text(encoding="utf-8")
+    assert command("report", home / "run", "--data", home / "val.laz", "--out", tmp_path / "scores.csv")[0] == 0
+    assert f"{pb_jax.evaluate(home / 'run', home / 'val.laz')['miou']:.1f}" in (tmp_path / "scores.csv").read_text()
+
+
 def test_results_of_different_clouds_in_memory_are_pooled(home):
     run = pb_jax.load(home / "run")
     first, second = (pb_jax.evaluate(run, village(seed, 700, 10.0)) for seed in (1, 2))
@@ -84,12 +102,93 @@ def test_results_of_different_clouds_in_memory_are_pooled(home):
         pb_jax.pool([first, pb_jax.evaluate(run, village(1, 700, 10.0))])
 
 
-def test_moving_a_tile_leaves_its_labels_alone(home):
+def test_moving_a_tile_leaves_the_labels_of_cells_alone():
     cloud = village(7)
-    here = pb_jax.predict(home / "run", PointCloud(cloud.xyz, {"intensity": cloud.fields["intensity"]}))
-    there = pb_jax.predict(home / "run", PointCloud(cloud.xyz + np.array([500_000, 5_000_000, 1500]), cloud.fields))
+    here = pb_jax.predict(ON_CELLS, PointCloud(cloud.xyz, {"intensity": cloud.fields["intensity"]}))
+    there = pb_jax.predict(ON_CELLS, PointCloud(cloud.xyz + np.array([500_000, 5_000_000, 1500]), cloud.fields))
     assert len(here.labels) == len(cloud)
     jax.tree.map(np.testing.assert_array_equal, here, there)
+
+
+def test_moving_a_tile_by_whole_blocks_changes_nothing(home):
+    cloud, run = village(7), pb_jax.load(home / "run")
+    here, block = pb_jax.predict(run, cloud), BLOCK_CELLS * run.settings.data.grid
+
+    def moved(*blocks):
+        return pb_jax.predict(run, PointCloud(cloud.xyz + block * np.array(blocks), cloud.fields))
+
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-5), moved(40_000, -400_000, 0), here)
+    np.testing.assert_array_equal(moved(40_001, 3, 125).labels, here.labels)  # float32 rounds these another way
+    assert (moved(0.51, 0.27, 0.4).labels == here.labels).mean() > 0.97
+
+
+def test_the_points_of_a_cell_get_answers_of_their_own(home):
+    cloud, run = village(7, 20_000), pb_jax.load(home / "run")
+    grid = run.settings.data.grid
+    cloud = part(cloud, (cloud.xyz % grid > 0.005).all(axis=1) & (-cloud.xyz % grid > 0.005).all(axis=1))  # off faces
+    _, first, cell = np.unique(cloud.xyz // grid, axis=0, return_index=True, return_inverse=True)
+
+    def varying(prediction):
+        return [bool((values != values[first[cell]]).any()) for values in prediction]
+
+    assert varying(pb_jax.predict(run, cloud)) == [True] * 4
+    assert varying(pb_jax.predict(changed(run, {"predict.refine_below": 0}), cloud)) == [False, False, True, True]
+
+
+def test_other_tiles_and_other_files_give_the_same_labels(home, tmp_path):
+    cloud, run = village(7, 50_000, 90.0), pb_jax.load(home / "run")
+    whole, shown = pb_jax.predict(run, cloud).labels, []
+    with labelled(changed(run, {"predict.max_points": 8192}), array_source(cloud), Request(), None, shown.append) as (
+        fields_of,
+        _,
+    ):
+        assert len(shown) > 3 and (fields_of(slice(0, len(cloud)))["label"] != whole).mean() < 0.005
+
+    quarter = (cloud.xyz[:, :2] > [22, 65]) @ [1, 2]  # through the house and the tree
+    for number in range(4):
+        pb_jax.write_cloud(tmp_path / f"tiles/{number}.ply", part(cloud, quarter == number))
+    written = pb_jax.predict_files(run, tmp_path / "tiles", tmp_path / "out")
+    assert (np.concatenate(list(map(labels_in, written))) != whole[np.argsort(quarter, kind="stable")]).mean() < 0.005
+
+
+LINE = np.arange(200)[:, None] * 0.1
+ODD_CLOUDS = {
+    "one point": [[3, 4, 5]],
+    "two points": [[3, 4, 5], [-3, 4, 5]],
+    "ten points": village(0, 10).xyz,
+    "one spot": np.ones((5000, 3)),
+    "a line": LINE * [1, 0, 0],
+    "a pole": LINE * [0, 0, 100],
+    "scattered": np.random.default_rng(0).uniform(0, 1e5, (20, 3)),
+}
+
+
+@pytest.mark.parametrize("xyz", ODD_CLOUDS.values(), ids=ODD_CLOUDS)
+def test_every_point_of_an_odd_cloud_gets_an_answer(home, xyz):
+    found = pb_jax.predict(home / "run", np.array(xyz, float), votes=2, probabilities=True)
+    assert len(found.labels) == len(xyz) and set(found.labels) <= {2, 5, 6}
+    np.testing.assert_allclose(found.probabilities.sum(axis=1), 1, atol=1e-5)
+    assert np.isfinite(found.boundary).all() and np.isfinite(found.direction).all()
+
+
+def test_clusters_far_apart_are_labelled_as_each_is_alone(home):
+    cloud, run = village(7), pb_jax.load(home / "run")
+    both = part(cloud, np.r_[: len(cloud), : len(cloud)])
+    both.xyz[len(cloud) :, 0] += 1024 * BLOCK_CELLS * run.settings.data.grid
+    np.testing.assert_array_equal(pb_jax.predict(run, both).labels, np.tile(pb_jax.predict(run, cloud).labels, 2))
+
+
+def test_votes_are_averaged_as_probabilities_or_as_logits(home):
+    cloud, run = village(7), changed(pb_jax.load(home / "run"), {"predict.views": ((0, 1), (90, 1))})
+    first, mean = (pb_jax.predict(run, cloud, votes=votes, probabilities=True, features=True) for votes in (1, 2))
+    assert mean.features.shape == first.features.shape == (len(cloud), 32)
+    turned = PointCloud(cloud.xyz @ view_matrix(90, 1).T, cloud.fields)
+    second = pb_jax.predict(run, turned).direction @ view_matrix(90, 1)
+    expected = map_directions(first.direction + second, np.eye(3))
+    assert np.median((mean.direction * expected).sum(axis=1)) > 0.99
+    product = first.probabilities * np.maximum(2 * mean.probabilities - first.probabilities, 0)
+    found = pb_jax.predict(changed(run, {"predict.average": "logits"}), cloud, votes=2, probabilities=True)
+    np.testing.assert_allclose(found.probabilities, product**0.5 / (product**0.5).sum(1, keepdims=True), atol=2e-3)
 
 
 def test_a_moved_run_labels_a_folder(home, tmp_path):
@@ -104,29 +203,52 @@ def part(cloud, rows):
     return PointCloud(cloud.xyz[rows], {name: values[rows] for name, values in cloud.fields.items()})
 
 
+def changed(run, changes):
+    return replace(run, experiment=run.experiment.updated(changes))
+
+
 def labels_in(path):
     return pb_jax.read_cloud(path).fields["label"]
 
 
-@pytest.mark.parametrize("stray", [[-1e6, -0.37, -0.2], [15, 15, 1e6], [3, 1e6, 0]])
-def test_a_stray_point_changes_no_other_prediction(home, stray):
-    cloud, run = village(7), pb_jax.load(home / "run")
+@pytest.fixture(params=["raw points", "cells"])
+def either_run(request, home):
+    return pb_jax.load(ON_CELLS if request.param == "cells" else home / "run")
+
+
+@pytest.mark.parametrize("stray", [[-1e6, -0.37, -0.2], [15, 15, 1e6], [3, 1e4, 0]])
+def test_a_stray_point_changes_no_other_prediction(either_run, stray):
+    cloud, run = village(7), either_run
+    cloud.fields["intensity"][:] -= cloud.fields["intensity"] % 20  # so that one more point moves no quartile
     spoilt = part(cloud, np.r_[0, : len(cloud)])
     spoilt.xyz[0] = stray
     for plain, found in zip(pb_jax.predict(run, cloud, votes=2), pb_jax.predict(run, spoilt, votes=2), strict=True):
         np.testing.assert_allclose(found[1:], plain, atol=1e-5)
 
 
-def test_votes_on_disk_give_what_votes_in_memory_give(home, monkeypatch):
-    cloud, run = village(7), pb_jax.load(home / "run")
-    expected = pb_jax.predict(run, cloud)
-    monkeypatch.setattr("pb_jax.system.mapped.WINDOW_BYTES", 4096)
+def test_a_cloud_on_disk_gives_what_one_in_memory_gives(either_run, monkeypatch):
+    cloud = village(7)
     monkeypatch.setattr("pb_jax.io.cloud.CHUNK_POINTS", 1000)
-    jax.tree.map(np.testing.assert_array_equal, pb_jax.predict(run, cloud), expected)
+    expected = pb_jax.predict(either_run, cloud)
+    monkeypatch.setattr("pb_jax.system.mapped.WINDOW_BYTES", 4096)
+    monkeypatch.setattr("pb_jax.scenes.blocks.MEMORY_BYTES", 50_000)
+    jax.tree.map(np.testing.assert_array_equal, pb_jax.predict(either_run, cloud), expected)
 
 
-def test_adjoining_files_are_labelled_as_one_and_overlapping_ones_apart(home, tmp_path):
-    cloud, run = village(7), pb_jax.load(home / "run")
+def test_a_cloud_that_fits_in_memory_makes_no_scratch_file(home, tmp_path, monkeypatch):
+    run, made, real = pb_jax.load(home / "run"), [], tempfile.TemporaryFile
+    monkeypatch.setenv("PB_JAX_CACHE", str(tmp_path))
+    assert cache_dir() == tmp_path  # which tries to write there, once
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda *given, **named: made.append(1) or real(*given, **named))
+    with labelled(run, file_source(home / "val.laz"), Request(extras=True)):
+        assert not made and not list(tmp_path.iterdir())
+    monkeypatch.setattr("pb_jax.scenes.blocks.MEMORY_BYTES", 50_000)
+    pb_jax.predict(run, home / "val.laz")
+    assert made
+
+
+def test_adjoining_files_are_labelled_as_one_and_overlapping_ones_apart(either_run, tmp_path):
+    cloud, run = village(7), either_run
     cloud.fields["intensity"][:] = 500  # each file is scaled by its own intensity, which would blur the match
     west = cloud.xyz[:, 0] < 8  # through the house
     for name, rows in {"a": west, "b": ~west}.items():
@@ -149,20 +271,20 @@ def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys)
         cloud = village(seed, 700, 10.0)
         pb_jax.write_cloud(tmp_path / f"{name}.laz", PointCloud(cloud.xyz + np.array([x, 0, 0]), cloud.fields))
 
-    def labelled(run=run, **options):
+    def written(run=run, **options):
         capsys.readouterr()
         assert len(pb_jax.predict_files(run, tmp_path, out, **options)) == 3
         return "".join(re.findall(r"Wrote \S+(\w)\.laz", capsys.readouterr().err))
 
     for name, x in {"a": 0, "b": 10, "c": 500}.items():
         write_tile(name, x)
-    assert labelled() == "abc" and labelled() == ""
+    assert written() == "abc" and written() == ""
     write_tile("a", 0, seed=1)
-    assert labelled() == "ab"  # b sees its margin
+    assert written() == "ab"  # b sees its margin
     (out / "c.laz").unlink()
-    assert labelled() == "c"
-    assert labelled(keep_codes=[9]) == "abc" and labelled(keep_codes=[9], votes=2) == "abc" and labelled() == "abc"
-    assert labelled(replace(run, variables=jax.tree.map(lambda weights: weights * 1.01, run.variables))) == "abc"
+    assert written() == "c"
+    assert written(keep_codes=[9]) == "abc" and written(keep_codes=[9], votes=2) == "abc" and written() == "abc"
+    assert written(replace(run, variables=jax.tree.map(lambda weights: weights * 1.01, run.variables))) == "abc"
 
     def skipped():
         pb_jax.predict_files(run, tmp_path / "c.laz", out)
@@ -181,10 +303,12 @@ def test_a_folder_job_goes_on_after_bad_files_and_then_fails(home, bad, tmp_path
 
 
 def test_a_full_disk_stops_a_folder_job_at_once(home, tmp_path, command, monkeypatch):
-    def full(*arguments):
+    def full(*arguments, **options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("pb_jax.system.mapped.new_file", full)
+    monkeypatch.setattr("pb_jax.scenes.blocks.MEMORY_BYTES", 50_000)
+    monkeypatch.setattr("pb_jax.system.mapped._reserve", full)
+    monkeypatch.setattr("pb_jax.system.mapped.WINDOW_BYTES", 4096)
     status, _, messages = command("predict", home / "run", home / "train", "--out", tmp_path)
     assert status == 1 and messages.count("error: ") == 1 and "No space left" in messages
 
@@ -221,11 +345,12 @@ def test_train_hands_on_its_options(home, command, monkeypatch):
     assert calls[0]["backbone"] == "pointnet2" and calls[0]["init_from"] == home / "run"
 
 
-def test_only_unlike_data_draw_a_warning(home, capsys):
-    cloud, run = village(7, 1500, 15.0), pb_jax.load(home / "run")
+def test_only_unlike_data_draw_a_warning(either_run, capsys):
+    cloud, run = village(7, 1500, 15.0), either_run
+    unit = 0.1 if run.settings.model.raw_points else 0.3048  # the default model has also learnt from thinned crops
     pb_jax.predict(run, cloud)
     assert "unlike" not in capsys.readouterr().err
-    pb_jax.predict(run, PointCloud(cloud.xyz / 0.3048, cloud.fields))
+    pb_jax.predict(run, PointCloud(cloud.xyz / unit, cloud.fields))
     assert "unlike the training data" in capsys.readouterr().err
 
 
@@ -251,8 +376,9 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(home, tmp
         )
 
     monkeypatch.setattr(loop, "train_step", spoilt)
-    with pytest.raises(InputError, match="not finite"):
+    with pytest.raises(InputError, match="not finite") as error:
         train(home, tmp_path / "run")
+    assert "neighbor_max" not in str(error.value)  # which is advice for a backbone of one's own
     assert pb_jax.load(tmp_path / "run").step == 40
 
 
@@ -309,7 +435,7 @@ def bad(home):
         ("predict ../run cut.laz --out OUT.laz", "cut off"),
         ("predict ../run nan.ply --out OUT.ply", "finite"),
         ("train ../train --out OUT --set augment.drop=colour", "augment.drop names 'colour'"),
-        ("train ../train --out OUT --set model.stem=5", "kpconv has no use for model.stem"),
+        ("train ../train --out OUT --set model.stem=5", "edgemax has no use for model.stem"),
         ("train ../train --out OUT --backbone ptv2 --set batch.whole=0.9", "ptv2 has no use for batch.whole"),
         ("train ../train --out OUT --set data.features=one,nir", "the model needs nir"),
         ("train ../train --out OUT --backbone nowhere:Mine", "cannot be imported"),

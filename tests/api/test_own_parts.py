@@ -15,9 +15,10 @@ import pb_jax
 from pb_jax import InputError, PointCloud
 from pb_jax.models import Backbone
 from pb_jax.runs import RunFolder
+from pb_jax.training.loop import LossLog
 from pb_jax.training.losses import total_loss
 from tests.api.own_parts import BRIGHT, Mine, small_features
-from tests.helpers import CLASSES, ROOT, village
+from tests.helpers import CLASSES, ROOT, TINY_NETWORK, village
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
@@ -65,6 +66,13 @@ def test_resuming_needs_the_same_parts_and_ends_on_the_same_weights(run, tmp_pat
     with pytest.raises(InputError, match=r"model\.channels is 8, not 4"):
         train(out, backbone=Mine())
     jax.tree.map(np.testing.assert_array_equal, train(out).variables, run.variables)
+
+
+def test_a_loss_that_is_not_finite_names_the_usual_cause(run):
+    log = LossLog(RunFolder(run.folder), run.experiment)
+    log.add(1, {"total": np.nan})
+    with pytest.raises(InputError, match=r"not finite.*ops\.neighbor_max"):
+        log.wait()
 
 
 def test_probabilities_and_features_come_with_the_four_values(run):
@@ -121,6 +129,41 @@ def test_a_cloud_may_lack_only_what_the_model_was_trained_without(run):
         pb_jax.predict(replace(run, experiment=run.experiment.updated({"augment.drop": ()})), bare)
 
 
+def test_the_default_model_takes_own_parts_and_retro_fpn_and_resumes_with_muon(tmp_path):
+    lifted, features = [], {"bright": replace(BRIGHT, portable=True)}
+
+    def lift(crop, rng):
+        lifted.append(len(crop))
+        return replace(crop, points=crop.points + rng.uniform(0, 1))
+
+    retro = {"model.retro": True, "retro.k": 4, "retro.width": 8}
+    options = {"backbone": None, "features": features, "augmentations": {"lift": lift}, "checkpoint_every": 3}
+    options |= {"overrides": TINY_NETWORK | retro, "steps": 4}
+    run = train(tmp_path / "run", **options)
+    assert run.settings.model.raw_points and run.settings.optimizer.name == "muon" and lifted
+    last = list(RunFolder(run.folder).metrics.records())[-1]
+    assert last["small_loss"] > 0 and last["coarse_loss"] > 0
+    levels = pb_jax.predict_levels(run, UNSEEN, votes=2)
+    assert levels.shape == (2, len(UNSEEN)) and set(levels.flat) <= {2, 5, 6}
+
+    def confidence(gain):
+        cloud = PointCloud(UNSEEN.xyz, {"intensity": gain * UNSEEN.fields["intensity"]})
+        return pb_jax.predict(run, cloud).confidence
+
+    assert np.abs(confidence(2) - confidence(1)).max() > 1e-3  # the built-in feature ignores a gain
+    shutil.rmtree(run.folder / "checkpoints/4")
+    jax.tree.map(np.testing.assert_array_equal, train(run.folder, **options).variables, run.variables)
+
+
+def test_default_batches_have_raw_points_unless_a_feature_depends_on_the_crop(capsys):
+    stream = pb_jax.batches(CLOUD, classes=CLASSES, overrides=TINY_NETWORK)
+    batch = next(iter(stream))
+    outputs = jax.eval_shape(stream.model.apply, stream._experiment.variable_shapes(), batch)
+    assert outputs.semantic.shape[:2] == batch.targets.labels.shape == batch.raw.mask.shape
+    stream = pb_jax.batches(CLOUD, classes=CLASSES, features={"bright": BRIGHT}, overrides=TINY_NETWORK)
+    assert next(iter(stream)).raw is None and "bright depends on the crop" in capsys.readouterr().err
+
+
 def batches(cloud=CLOUD, **options):
     overrides = SMALL | {"train.steps": 150} | options.pop("overrides", {})
     return pb_jax.batches(cloud, classes=CLASSES, backbone=Mine(8), overrides=overrides, **options)
@@ -134,7 +177,7 @@ def test_weights_from_an_own_loop_can_be_scored_and_exported(tmp_path):
     def step(variables, state, batch):
         def loss(params):
             outputs, changed = stream.model.apply(variables | {"params": params}, batch, True, mutable="batch_stats")
-            return total_loss(outputs, batch.targets, batch.levels[0].mask).total, changed
+            return total_loss(outputs, batch.targets, batch.mask).total, changed
 
         gradients, changed = jax.grad(loss, has_aux=True)(variables["params"])
         updates, state = optimizer.update(gradients, state)

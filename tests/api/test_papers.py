@@ -10,7 +10,7 @@ import pytest
 
 import pb_jax
 from pb_jax.data import sampling
-from tests.helpers import ROOT, TINY, sets
+from tests.helpers import ROOT, TINY, TINY_NETWORK, sets
 from tests.layouts import SCANNET_SPLIT, write_s3dis, write_scannet, write_semantickitti, write_sensaturban
 
 pytestmark = pytest.mark.usefixtures("quick_compile")
@@ -47,7 +47,7 @@ def test_parameter_counts(command, name, parameters):
 )
 def test_s3dis_from_download_to_area_5(command, monkeypatch, tmp_path, form, name):
     rooms, prepared = write_s3dis(tmp_path / "download", form, areas=(1, 5)), tmp_path / "prepared"
-    options = ["--config", config(f"s3dis_{name}"), *sets(TINY | {"crop.max_points": 256})]
+    options = ["--config", config(f"s3dis_{name}"), *sets(TINY_NETWORK | {"crop.max_points": 256})]
     data_prep(monkeypatch, "s3dis.py", tmp_path / "download", "--out", prepared, *options)
     assert sum(pb_jax.inspect(prepared)["groups"].values()) == (2 if form == "unaligned" else len(rooms))
     assert command("train", prepared, "--out", tmp_path / "run", "--steps", 3, "--seed", 4, *options)[0] == 0
@@ -55,7 +55,7 @@ def test_s3dis_from_download_to_area_5(command, monkeypatch, tmp_path, form, nam
     result = json.loads((tmp_path / "5.json").read_text())
     assert result["points"] == sum(len(rows) for room, rows in rooms.items() if room.startswith("Area_5"))
     expected = {"split": ["Area_5"], "scored_on": "raw points", "votes": 2, "checkpoint": "last", "step": 3, "seed": 4}
-    assert result["protocol"] == expected
+    assert result["protocol"] == expected | {"boundaries_on": "the grid"}
     assert ("head_f" in result["boundary"]) == ("baseline" not in name)
     if form != "npy":
         return
@@ -111,7 +111,7 @@ def test_retro_fpn_from_download_to_scores_and_levels(command, monkeypatch, tmp_
     clouds = WRITERS[dataset](tmp_path / "download")
     two_levels = {"model.blocks": 1, "retro.k": 4, "retro.rates": (1, 2), "retro.weights": (1, 0.5)}
     voxels = {"batch.neighbors": None} if "minkunet" in name else {}  # their tables have a fixed width
-    options = ["--config", config(name), *sets(TINY | two_levels | voxels | {"crop.max_points": 256})]
+    options = ["--config", config(name), *sets(TINY_NETWORK | two_levels | voxels | {"crop.max_points": 256})]
     data_prep(monkeypatch, f"{dataset}.py", tmp_path / "download", "--out", prepared, *options)
     assert command("train", prepared, "--out", run, "--steps", 2, *options)[0] == 0
     result = pb_jax.evaluate(run, prepared, votes=2)

@@ -48,6 +48,18 @@ def test_a_stored_run_resumes_on_the_stored_batches_as_it_would_have_gone_on(hom
     np.testing.assert_allclose(losses, np.load(home / "expected.npz")["losses"], rtol=1e-3)
 
 
+def test_a_run_of_the_first_release_resumes_without_its_retired_augmentation_and_says_so(tmp_path, capsys):
+    home = shutil.copytree(Path(__file__).parent / "0.1.0", tmp_path / "stored")
+    shutil.rmtree(home / "prepared/batches")  # which have the augmentation built in
+    folder = RunFolder(home / "run")
+    (kept,), before = folder.steps(), folder.settings()
+    run = pb_jax.train(home / "prepared", home / "run", steps=before.train.steps)
+    assert "no longer has augment.lower, augment.pitch, augment.banks, augment.houses, so" in capsys.readouterr().err
+    assert run.settings == before and before.extras()["augment.slope"] == 0.6
+    assert [record["step"] for record in folder.metrics.records()][-3:] == [kept + 1, kept + 2, kept + 3]
+    assert (pb_jax.predict(run, home / "cloud.ply").labels == np.load(home / "expected.npz")["labels"]).mean() > 0.99
+
+
 def test_stored_scenes_and_batches_hold_the_cloud(home):
     cloud, classes = pb_jax.read_cloud(home / "cloud.ply"), pb_jax.load(home / "run").classes
     (scene,) = Prepared.open(home / "prepared").scenes
