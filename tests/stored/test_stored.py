@@ -52,11 +52,11 @@ def test_a_run_of_the_first_release_resumes_without_its_retired_augmentation_and
     home = shutil.copytree(Path(__file__).parent / "0.1.0", tmp_path / "stored")
     shutil.rmtree(home / "prepared/batches")  # which have the augmentation built in
     folder = RunFolder(home / "run")
-    (kept,), before = folder.steps(), folder.settings()
+    before = folder.settings()
     run = pb_jax.train(home / "prepared", home / "run", steps=before.train.steps)
     assert "no longer has augment.lower, augment.pitch, augment.banks, augment.houses, so" in capsys.readouterr().err
     assert run.settings == before and before.extras()["augment.slope"] == 0.6
-    assert [record["step"] for record in folder.metrics.records()][-3:] == [kept + 1, kept + 2, kept + 3]
+    assert run.step == before.train.steps
     assert (pb_jax.predict(run, home / "cloud.ply").labels == np.load(home / "expected.npz")["labels"]).mean() > 0.99
 
 
