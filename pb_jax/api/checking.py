@@ -8,7 +8,7 @@ from pb_jax.api.loading import BackboneLike
 from pb_jax.api.planning.run_plan import plan_run
 from pb_jax.api.planning.training_data import custom_parts
 from pb_jax.gradcheck.suite import GradientReport, run_suite
-from pb_jax.models.experiment import Experiment, LossTerm
+from pb_jax.models.experiment import LossTerm
 from pb_jax.system.jax_setup import setup_jax
 
 
@@ -32,4 +32,4 @@ def check_model(
     """
     setup_jax()
     plan = plan_run(config, overrides or {}, custom_parts(backbone, losses=losses))
-    return run_suite(Experiment(plan.draft.filled_from_others().provisional, plan.custom))
+    return run_suite(plan.provisional_experiment())

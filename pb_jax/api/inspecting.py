@@ -79,13 +79,13 @@ def inspect(
 
 def _config(path: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
     from pb_jax.api.planning.run_plan import plan_run  # imports JAX, which clouds can do without
-    from pb_jax.models.experiment import NO_CUSTOM, Experiment
+    from pb_jax.models.experiment import NO_CUSTOM
 
     plan = plan_run(path, overrides, NO_CUSTOM)
     # The size depends on classes and features. If a config leaves those to the data, it is unknown.
     known = plan.draft.unset.isdisjoint({"data.classes", "data.features"})
-    experiment = Experiment(plan.draft.filled_from_others().provisional, plan.custom)
-    return {"parameters": experiment.count_parameters() if known else None, "settings": _as_json(plan.draft.tree())}
+    parameters = plan.provisional_experiment().count_parameters() if known else None
+    return {"parameters": parameters, "settings": _as_json(plan.draft.tree())}
 
 
 def _trained(path: Path) -> dict[str, Any]:

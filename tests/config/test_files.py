@@ -3,11 +3,14 @@
 import pytest
 
 from pb_jax import load_config
+from pb_jax.api.planning.run_plan import plan_run
 from pb_jax.config.defaults import DEFAULTS, DERIVED
 from pb_jax.config.files import from_config
+from pb_jax.models.experiment import NO_CUSTOM
 from tests.helpers import ROOT
 
-PAPERS = sorted(path.name for path in (ROOT / "configs").glob("*.py") if path.name != "airborne.py")
+OWN_RECIPES = ("airborne", "s3dis_edgemax")
+PAPERS = sorted(path.name for path in (ROOT / "configs").glob("*.py") if path.stem not in OWN_RECIPES)
 AS_PUBLISHED = {
     "model.raw_points": False,
     "model.direction_head": "linear",
@@ -35,7 +38,7 @@ def test_a_published_experiment_takes_nothing_from_the_defaults(name, monkeypatc
 
 
 def test_the_airborne_recipe_is_the_default_model_with_partial_labels():
-    settings = loaded("airborne.py").filled_from_others().provisional
+    settings = plan_run(ROOT / "configs" / "airborne.py", {}, NO_CUSTOM).provisional_experiment().settings
     classes = settings.data.classes
     assert (settings.model.backbone, settings.optimizer.name) == ("edgemax", "muon")
-    assert classes.partial and len(settings.loss.class_weights) == len(classes)
+    assert settings.model.raw_points and classes.partial and len(settings.loss.class_weights) == len(classes)

@@ -8,7 +8,7 @@ from typing import Any
 from pb_jax.airborne import presets
 from pb_jax.api.inputs import Config, PathLike
 from pb_jax.api.loading import load_with
-from pb_jax.api.planning.settling import requested
+from pb_jax.api.planning.settling import requested, settled_by_clouds
 from pb_jax.config import Draft, extras
 from pb_jax.config.defaults import ON_RAW_POINTS, PAPER
 from pb_jax.errors import InputError
@@ -34,6 +34,11 @@ class Plan:
     origin: Origin | None = None
     source: Run | None = None  # whose weights to start from, in place of random ones
     resumed: bool = False
+
+    def provisional_experiment(self) -> Experiment:
+        """Return the model that training would build, with stand-ins for the settings that the data decide."""
+        draft, _ = settled_by_clouds(self.draft, (), own=self.custom.features)
+        return Experiment(draft.filled_from_others().provisional, self.custom)
 
 
 def plan_run(
