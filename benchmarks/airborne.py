@@ -8,7 +8,6 @@ SITES is a folder of LAZ files with the codes of the airborne corpus, which conf
 """
 
 import argparse
-import copy
 import itertools
 import math
 import os
@@ -102,7 +101,7 @@ def write_copies(tile: Path, path: Path, copies: int) -> int:
     las.classification = np.zeros(len(las), np.uint8)
     with laspy.open(path, "w", header=las.header) as writer:
         for column, row in itertools.islice(itertools.product(range(side), repeat=2), copies):
-            points = copy.deepcopy(las.points)
+            points = las.points.copy()
             points.X, points.Y = las.X + column * np.ptp(las.X), las.Y + row * np.ptp(las.Y)
             writer.write_points(points)
     return copies * len(las)
@@ -112,7 +111,7 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
     """Time both commands in turn, from start to exit. The first round may fill pb-jax's cache of compiled programs."""
     cloud, out = folder / "in.laz", folder / "out.laz"
     print(f"{write_copies(options.data, cloud, options.copies):,} points")
-    commands = {"pb-jax": [sys.executable, "-m", "pb_jax", "--quiet", "predict", options.run, cloud, "--out", out]}
+    commands = {"pb-jax": [sys.executable, "-m", "pb_jax", "predict", options.run, cloud, "--out", out, "-q"]}
     if options.pdal:
         commands["SMRF"] = [options.pdal, "translate", cloud, out, "smrf"]
     for _, (name, command) in itertools.product(range(options.rounds), commands.items()):

@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.batch.update(crops=3.0, raw_share=0.75)
     config.augment.update(densities=(0.08, 30.0), thin_probability=0.8, mirror=0.5, scale=0.2, drop_probability=0.3)
     config.augment.update(slope=0.8, landforms=0.35, towns=0.15, halls=0.04, noise=0.08, strips=0.25, outliers=0.3)
-    config.loss.update(class_weights=(2.0, 1.0, 1.0, 1.3, 2.0), jaccard=0.0)
+    config.loss.update(class_weights=(2.0, 1.0, 1.0, 1.3, 2.0), jaccard=0.0, lambda2=0.3)
     config.optimizer.update(learning_rate=0.005, weight_decay=0.03, warm_up=0.02)
     config.train.update(steps=30_000, validations=1)
     config.predict.update(asprs=True)

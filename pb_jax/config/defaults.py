@@ -32,8 +32,14 @@ ON_RAW_POINTS: dict[str, Any] = {
     "data.direction_reach": 1.25,
     "augment.thin_probability": 0.7,
     "augment.drop_probability": 0.35,
+    "loss.lambda2": 2.0,
 }
-ON_CELLS: dict[str, Any] = {"data.subsample": True, "data.direction_reach": 2.5, "augment.drop_probability": 0.2}
+ON_CELLS: dict[str, Any] = {
+    "data.subsample": True,
+    "data.direction_reach": 2.5,
+    "augment.drop_probability": 0.2,
+    "loss.lambda2": 0.3,
+}
 
 DEFAULTS: dict[str, Any] = dict.fromkeys([*DERIVED, *ON_RAW_POINTS]) | {
     "data.preset": None,
