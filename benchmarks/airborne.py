@@ -1,10 +1,11 @@
 """Scores and times an airborne model beside PDAL's SMRF. docs/airborne.md has the results.
 
 python benchmarks/airborne.py scores SITES [--run RUN] [--pdal PROGRAM]
+python benchmarks/airborne.py tune SITE [--run RUN] [--minutes 2]
 python benchmarks/airborne.py outliers SITES [--run RUN]
 python benchmarks/airborne.py speed TILE [--run RUN] [--pdal PROGRAM] [--copies 25] [--rounds 2]
 
-SITES is a folder of LAZ files with the codes of the airborne corpus, which configs/airborne.py lists.
+SITES is a folder of LAZ files, and SITE one of them, with the codes of the airborne corpus, which configs/airborne.py lists.
 """
 
 import argparse
@@ -26,6 +27,7 @@ import pb_jax
 OTHER, GROUND, VEGETATION, BUILDING, LOW_NOISE, HIGH_NOISE = 1, 2, 5, 6, 7, 18
 UNSCORED = (0, LOW_NOISE, 9, 17)
 PARTIAL = {64: (OTHER, VEGETATION, BUILDING), 65: (OTHER, VEGETATION)}
+COLUMNS = ("Kappa", "SMRF's kappa", "Building IoU", "Vegetation IoU", "Errors", "Expected errors")
 LEAST_POINTS = 500  # of a class at a site, for its IoU to count
 
 
@@ -57,27 +59,51 @@ def blanked(path: Path, folder: Path) -> tuple[Path, np.ndarray]:
     return folder / path.name, truth
 
 
-def scores(options: argparse.Namespace, folder: Path) -> None:
-    run, rows = pb_jax.load(options.run), {}
-    for path in sorted(options.data.glob("*.laz")):
-        blank, truth = blanked(path, folder)
-        scored, result = ~np.isin(truth, UNSCORED), pb_jax.predict(run, blank)
-        truth, labels = truth[scored], np.where(np.isin(result.labels, (3, 4)), VEGETATION, result.labels)[scored]
-        smrf = math.nan
-        if options.pdal:
-            # Its low-outlier filter comes first, as in PDAL's own guide to ground filters.
-            stages = ["elm", "smrf", "--filters.smrf.ignore=Classification[7:7]"]
-            subprocess.run([options.pdal, "translate", blank, folder / "smrf.las", *stages], check=True)
-            smrf = kappa(truth, np.array(laspy.read(folder / "smrf.las").classification)[scored])
-        ious = [iou(truth, labels, code) for code in (BUILDING, VEGETATION)]
-        errors = error_share(truth, labels), 100 * (1 - result.confidence.mean())
-        rows[path.stem] = [kappa(truth, labels), smrf, *ious, *errors]
-    table = np.array(list(rows.values()))
-    print("| Site | Kappa | SMRF's kappa | Building IoU | Vegetation IoU | Errors | Expected errors |")
-    print("|---" * 7 + "|")
-    for name, row in (rows | {"Mean": np.ma.masked_invalid(table).mean(axis=0).filled(np.nan)}).items():
+def site_scores(run: pb_jax.Run, path: Path, folder: Path, pdal: str | None = None) -> list[float]:
+    """Return the values of `COLUMNS` for one site."""
+    blank, truth = blanked(path, folder)
+    scored, result, smrf = ~np.isin(truth, UNSCORED), pb_jax.predict(run, blank), math.nan
+    truth, labels = truth[scored], np.where(np.isin(result.labels, (3, 4)), VEGETATION, result.labels)[scored]
+    if pdal:  # its low-outlier filter comes first, as in PDAL's own guide to ground filters
+        stages = ["elm", "smrf", "--filters.smrf.ignore=Classification[7:7]"]
+        subprocess.run([pdal, "translate", blank, folder / "smrf.las", *stages], check=True)
+        smrf = kappa(truth, np.array(laspy.read(folder / "smrf.las").classification)[scored])
+    ious = [iou(truth, labels, code) for code in (BUILDING, VEGETATION)]
+    return [kappa(truth, labels), smrf, *ious, error_share(truth, labels), 100 * (1 - result.confidence.mean())]
+
+
+def means(rows: list[list[float]]) -> list[float]:
+    """Average each column over the sites that have a value in it."""
+    return np.ma.masked_invalid(rows).mean(axis=0).filled(np.nan).tolist()
+
+
+def print_table(rows: dict[str, list[float]]) -> None:
+    print(f"| Site | {' | '.join(COLUMNS)} |\n" + "|---" * (len(COLUMNS) + 1) + "|")
+    for name, row in rows.items():
         print(f"| {name} | {' | '.join('' if math.isnan(value) else f'{value:.1f}' for value in row)} |")
-    print(f"Spearman correlation of errors and expected errors: {spearmanr(*table[:, -2:].T).statistic:.2f}")
+
+
+def scores(options: argparse.Namespace, folder: Path) -> None:
+    run = pb_jax.load(options.run)
+    rows = {path.stem: site_scores(run, path, folder, options.pdal) for path in sorted(options.data.glob("*.laz"))}
+    print_table(rows | {"Mean": means(list(rows.values()))})
+    *_, errors, expected = zip(*rows.values(), strict=True)
+    print(f"Spearman correlation of errors and expected errors: {spearmanr(errors, expected).statistic:.2f}")
+
+
+def tune(options: argparse.Namespace, folder: Path) -> None:
+    """Fine-tune on the western half of one site, and score its eastern half and the other sites in its folder."""
+    las, (west, east) = laspy.read(options.data), (folder / "halves" / name for name in ("west.laz", "east.laz"))
+    west.parent.mkdir()
+    in_west = np.array(las.X) < np.median(las.X)
+    las[in_west].write(west)
+    las[~in_west].write(east)
+    tuned, rows = pb_jax.train(west, folder / "run", init_from=options.run, minutes=options.minutes), {}
+    others = sorted({*options.data.parent.glob("*.laz")} - {options.data})
+    for when, run in {"before": pb_jax.load(options.run), "after": tuned}.items():
+        rows[f"Eastern half, {when}"] = site_scores(run, east, folder)
+        rows[f"Other sites, {when}"] = means([site_scores(run, path, folder) for path in others])
+    print_table(rows)
 
 
 def outliers(options: argparse.Namespace, folder: Path) -> None:
@@ -125,12 +151,13 @@ def speed(options: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (scores, outliers, speed)}
+    measures = {measure.__name__: measure for measure in (scores, tune, outliers, speed)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=measures)
     parser.add_argument("data", type=Path)
     parser.add_argument("--run", default="airborne")
     parser.add_argument("--pdal", help="PDAL's program; without it, SMRF is left out")
+    parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--copies", type=int, default=25)
     parser.add_argument("--rounds", type=int, default=2)
     options = parser.parse_args()
