@@ -5,7 +5,7 @@ python benchmarks/airborne.py tune SITE [--run RUN] [--minutes 2]
 python benchmarks/airborne.py outliers SITES [--run RUN]
 python benchmarks/airborne.py speed TILE [--run RUN] [--pdal PROGRAM] [--copies 25] [--rounds 2]
 
-SITES is a folder of LAZ files, and SITE one of them, with the codes of the airborne corpus, which configs/airborne.py lists.
+SITES is a folder of LAZ files, and SITE one of them, with the codes that configs/airborne.py lists.
 """
 
 import argparse

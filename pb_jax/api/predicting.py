@@ -22,6 +22,7 @@ from pb_jax.evaluation.calibration import calibrated, calibrated_probabilities
 from pb_jax.inference.network import CellPrediction, predict_scene
 from pb_jax.inference.raw_points import OnCells, predict_points
 from pb_jax.io import DEFAULT_OPTIONS, LABEL, ReadOptions, Source, write_labelled
+from pb_jax.io.retained import retaining
 from pb_jax.runs import Run
 from pb_jax.scenes.blocks import BlockCloud
 from pb_jax.scenes.prepare import Context, Tally, read_records, record_dtype, write_scene
@@ -227,7 +228,7 @@ def predict_files(
 
     def label(source: Source, margins: Context | None, target: Path, show: Callable[[float], object]) -> FileSummary:
         tally = FileTally(source, len(targets))
-        with labelled(run, tally.source, request, margins, show) as (fields_of, kept):
+        with retaining(), labelled(run, tally.source, request, margins, show) as (fields_of, kept):
             codes = [*asprs.written_codes(run.settings), *kept.codes]
             counted = functools.partial(tally.counted, fields_of, codes, extras)
             write_labelled(source.files[0], target, counted, codes, field=field, options=reading)

@@ -15,6 +15,7 @@ from pb_jax.io.fields import AXES, LazyFields, canonical_names
 from pb_jax.io.formats.las.damage import DamageCheck
 from pb_jax.io.formats.las.header import COMPRESSED, GEOTIFF, GEOTIFF_DOUBLES, WKT, WKT_BIT, Header, column, read_header
 from pb_jax.io.formats.las.laz import LazReader
+from pb_jax.io.retained import retained
 from pb_jax.io.streams import read_at
 
 _LIBLAS_WKT = (b"liblas", 2112)
@@ -44,7 +45,12 @@ def read(stream: BinaryIO) -> Iterator[PointCloud]:
 
 
 def raw_points(stream: BinaryIO, header: Header) -> Iterator[tuple[slice, np.ndarray]]:
-    """Yield each chunk's rows and its point records, [n, point size] uint8."""
+    """Yield each chunk's rows and its point records, [n, point size] uint8, which must not be changed."""
+    chunks = _read_points(stream, header)
+    return retained(stream, header.count * header.point_size, chunks) if header["format"] & COMPRESSED else chunks
+
+
+def _read_points(stream: BinaryIO, header: Header) -> Iterator[tuple[slice, np.ndarray]]:
     laz = LazReader(stream, header) if header["format"] & COMPRESSED else None
     damage, size = DamageCheck(stream, header, laz), header.point_size
     for rows in spans(header.count, size):
