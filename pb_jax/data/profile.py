@@ -61,9 +61,11 @@ def differences(trained: Profile, scene: CloudFacts, features: FeatureSet) -> li
 
 def _density(scene: CloudFacts, sample: np.ndarray) -> float:
     """Raw points per m², were the points around a typical cell spread over a flat surface."""
-    radius = _PROBE_CELLS * scene.grid
     probes = sample["point"][:: max(1, len(sample) // _PROBES)]
-    return float(np.median([scene.points_near(probe, radius) for probe in probes]) / (np.pi * radius**2))
+    for radius in np.array([1, 4]) * _PROBE_CELLS * scene.grid:
+        if (count := np.median([scene.points_near(probe, radius) for probe in probes])) > 1:
+            break  # else most balls hold only their own point, as in a sparse scan of tall trees, so they must grow
+    return float(count / (np.pi * radius**2))
 
 
 def _usual_values(scene: CloudFacts, sample: np.ndarray, features: FeatureSet) -> dict[str, list[float]]:

@@ -79,7 +79,8 @@ class FileTally:
         if used.any():
             corner, pixel, pixels = _map_of(self._xyz[used], 1 - self._confidence[used], grid)
             found.corner, found.pixel, found.pixels = corner.tolist(), pixel.tolist(), pixels.tolist()
-            found.density = self._used / (len(pixels) * float(pixel.prod()))
+            if np.ptp(self._xyz[used, :2], axis=0).all():  # a point or a line covers no area
+                found.density = self._used / (len(pixels) * float(pixel.prod()))
         return found
 
 

@@ -13,6 +13,8 @@ from pb_jax.system.wording import short
 _SIDE, _BORDER, _HEAD, _KEY = 1000, 30, 60, 110  # pixels: the map's longer side, and the room around it
 _RAMP = np.array([(255, 247, 200), (253, 190, 90), (232, 90, 50), (150, 10, 60), (50, 0, 60)])  # ever darker
 _WORST = 0.4  # the share of errors at the ramp's end; fixed, so that two pictures can be compared
+_FEW_FILES = 30  # so many are all named, however small
+_Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 _PAPER, _INK = (232, 236, 240), (30, 30, 30)
 
 
@@ -68,9 +70,8 @@ def survey_png(patches: Sequence[Patch]) -> bytes:
     for patch, (x0, y0, x1, y1) in zip(patches, outlines, strict=True):
         if min(x1 - x0, y1 - y0) >= 6:  # smaller files would be all outline
             draw.rectangle((x0, y0, x1, y1), outline=_INK)
-        if x1 - x0 >= 50 or len(patches) <= 30:
-            name = short(patch.name, max((x1 - x0) // 8, 8 if len(patches) > 30 else 24))
-            draw.text((x0 + 4, y0 + 3), f"{name}\n{patch.share:.1%}", _INK, small, stroke_width=2, stroke_fill="white")
+        if x1 - x0 >= 50 or len(patches) <= _FEW_FILES:
+            _draw_name(draw, patch, (x0, y0, x1), len(patches) <= _FEW_FILES, small)
     draw.text((_BORDER, 18), "Where to look: the share of points that the model expects to be wrong", _INK, large)
     _draw_key(draw, bottom + 30, scale, any(axis.shortened for axis in axes), small)
 
@@ -80,18 +81,22 @@ def survey_png(patches: Sequence[Patch]) -> bytes:
     return stream.getvalue()
 
 
+def _draw_name(draw: ImageDraw.ImageDraw, patch: Patch, top: tuple[int, int, int], roomy: bool, font: _Font) -> None:
+    """`top` is the left end, height and right end of the outline's upper edge."""
+    (x0, y0, x1), share = top, f"{patch.share:.1%}"
+    if roomy and x1 - x0 < 100:  # beside the file, on the side that has room, so as not to hide it
+        text, place = f"{short(patch.name)}  {share}", (x1 + 4, y0) if x1 < 0.8 * _SIDE else (x0 - 4, y0)
+    else:
+        text, place = f"{short(patch.name, (x1 - x0) // 7)}\n{share}", (x0 + 4, y0 + 3)
+    draw.text(place, text, _INK, font, "ra" if place[0] < x0 else "la", stroke_width=2, stroke_fill="white")
+
+
 def _colours(errors: np.ndarray) -> list[tuple[int, ...]]:
     stops = np.linspace(0, _WORST, len(_RAMP))
     return list(zip(*(np.interp(errors, stops, channel).astype(int).tolist() for channel in _RAMP.T), strict=True))
 
 
-def _draw_key(
-    draw: ImageDraw.ImageDraw,
-    top: int,
-    scale: float,
-    shortened: bool,
-    font: ImageFont.FreeTypeFont | ImageFont.ImageFont,
-) -> None:
+def _draw_key(draw: ImageDraw.ImageDraw, top: int, scale: float, shortened: bool, font: _Font) -> None:
     width = 400
     for x, colour in enumerate(_colours(np.linspace(0, _WORST, width + 1)), _BORDER):
         draw.line((x, top, x, top + 18), colour)

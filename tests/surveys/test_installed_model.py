@@ -11,8 +11,12 @@ import pytest
 import pb_jax
 from pb_jax import InputError, PointCloud, read_cloud, weights, write_cloud
 from pb_jax.api.planning.run_plan import plan_run
+from pb_jax.data.profile import differences
 from pb_jax.datasets.synthetic import make_room
+from pb_jax.io import array_source
 from pb_jax.models.experiment import NO_CUSTOM
+from pb_jax.scenes.blocks import BlockCloud
+from pb_jax.scenes.prepare import Tally, read_records
 from tests.helpers import ROOT, village
 
 FOOT = 0.3048
@@ -51,9 +55,18 @@ def test_it_labels_bare_coordinates_without_a_warning(model, hillside, capsys):
     assert np.quantile(abs(found.height_above_ground - height), 0.95) < 0.2
 
 
-def test_a_room_gets_a_warning(model, capsys):
-    pb_jax.predict(model, make_room(0))
-    assert "is unlike the training data" in capsys.readouterr().err
+@pytest.mark.parametrize(("density", "height"), [(0.2, 0), (0.2, 45), (150, 0), (None, None)])
+def test_a_room_is_unlike_its_training_data_but_no_airborne_scan_is(model, density, height):
+    if density:
+        side = np.sqrt(20_000 / density)
+        cloud = PointCloud(np.random.default_rng(0).uniform(0, [side, side, height], (20_000, 3)))
+    else:
+        cloud = make_room(0)
+    features, tally = model.experiment.pipeline.features, Tally()
+    names = features.preparation(labelled=False).fields
+    chunks = read_records(array_source(cloud), names, tally=tally)
+    blocks = BlockCloud("cloud", chunks, names, model.settings.data.grid, tally)
+    assert bool(differences(model.profile, blocks, features)) == (density is None)
 
 
 def test_vegetation_is_split_at_heights_in_metres(model, hillside, tmp_path, command):
