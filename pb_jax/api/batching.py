@@ -18,11 +18,11 @@ from pb_jax.api.planning.training_data import TrainingData, custom_parts
 from pb_jax.data.batch import Batch
 from pb_jax.data.features import Feature
 from pb_jax.data.pipeline import Augmentation
-from pb_jax.data.profile import profile
 from pb_jax.errors import InputError
 from pb_jax.io import ReadOptions
 from pb_jax.models.experiment import Variables
 from pb_jax.runs import Run
+from pb_jax.runs.profile import profile
 from pb_jax.system.jax_setup import setup_jax
 from pb_jax.training.feed import batches_from
 from pb_jax.training.step import augmented, step_keys

@@ -16,14 +16,13 @@ from pb_jax.airborne.ground import PredictedGround
 from pb_jax.api import inputs
 from pb_jax.api.inputs import Columns, Item, PathLike
 from pb_jax.api.loading import BackboneLike, load
-from pb_jax.data import profile
 from pb_jax.errors import InputError
 from pb_jax.evaluation.calibration import calibrated, calibrated_probabilities
 from pb_jax.inference.network import CellPrediction, predict_scene
 from pb_jax.inference.raw_points import OnCells, predict_points
 from pb_jax.io import DEFAULT_OPTIONS, LABEL, ReadOptions, Source, write_labelled
 from pb_jax.io.retained import retaining
-from pb_jax.runs import Run
+from pb_jax.runs import Run, profile
 from pb_jax.scenes.blocks import BlockCloud
 from pb_jax.scenes.prepare import Context, Tally, read_records, record_dtype, write_scene
 from pb_jax.scenes.scene import Scene

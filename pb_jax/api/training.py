@@ -14,11 +14,11 @@ from pb_jax.api.planning.settling import class_table
 from pb_jax.api.planning.training_data import TrainingData, custom_parts
 from pb_jax.data.features import Feature
 from pb_jax.data.pipeline import Augmentation
-from pb_jax.data.profile import profile
 from pb_jax.io import ReadOptions
 from pb_jax.models.experiment import LossTerm
 from pb_jax.runs import Run, RunFolder
 from pb_jax.runs.manifest import Manifest
+from pb_jax.runs.profile import profile
 from pb_jax.system import devices
 from pb_jax.system.jax_setup import setup_jax
 from pb_jax.system.status import say, warn

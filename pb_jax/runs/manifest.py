@@ -10,10 +10,10 @@ from pb_jax.config import Draft, Settings, extras
 from pb_jax.config.draft import differences
 from pb_jax.config.settings import flattened
 from pb_jax.config.stored import RETIRED, reading, stored_settings
-from pb_jax.data.profile import Profile
 from pb_jax.errors import InputError
 from pb_jax.models import choice
 from pb_jax.models.experiment import Custom, Experiment
+from pb_jax.runs.profile import Profile
 from pb_jax.weights import located
 
 # These change what a run reports and when it saves, not what it learns.

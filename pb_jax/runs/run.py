@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from pb_jax.config import ClassTable, Settings
-from pb_jax.data.profile import Profile
 from pb_jax.models.experiment import Experiment, Variables
+from pb_jax.runs.profile import Profile
 
 
 @dataclass(frozen=True)

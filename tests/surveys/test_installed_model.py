@@ -11,10 +11,10 @@ import pytest
 import pb_jax
 from pb_jax import InputError, PointCloud, read_cloud, weights, write_cloud
 from pb_jax.api.planning.run_plan import plan_run
-from pb_jax.data.profile import differences
 from pb_jax.datasets.synthetic import make_room
 from pb_jax.io import array_source
 from pb_jax.models.experiment import NO_CUSTOM
+from pb_jax.runs.profile import differences
 from pb_jax.scenes.blocks import BlockCloud
 from pb_jax.scenes.prepare import Tally, read_records
 from tests.helpers import ROOT, village

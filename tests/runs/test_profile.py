@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from pb_jax.data import profile
 from pb_jax.io import COLOUR, PointCloud
+from pb_jax.runs import profile
 from tests.helpers import scene_of, village, village_experiment
 
 EXPERIMENT = village_experiment(data__features="z,rgb,intensity,band")
