@@ -24,7 +24,7 @@ from pb_jax.runs.metrics import Metrics
 from pb_jax.training import loop, validation
 from pb_jax.training.losses import Losses
 from pb_jax.training.transfer import inherited_settings, transferred_variables
-from tests.helpers import CLASSES, TINY, calibrated_village, village
+from tests.helpers import CLASSES, ROOT, TINY, calibrated_village, village
 
 STEPS = 5
 CLOUD = village(points=600, side=10.0)
@@ -40,7 +40,7 @@ def step(state, batch, moment, *_):
 
 def all_first_class(scene, *_, on_progress, **__):
     on_progress(1.0)
-    return SimpleNamespace(labels=np.zeros(len(scene), np.int16))
+    return SimpleNamespace(labels=np.zeros(len(scene), np.int16), confidence=np.ones(len(scene), np.float32))
 
 
 def train(out, **options):
@@ -199,7 +199,9 @@ def test_fine_tuning_resets_the_class_layers_and_resumes_without_the_first_run(u
     assert tuned.settings.model == before.settings.model and tuned.settings.data.grid == before.settings.data.grid
     start, old = flatten_dict(folder.checkpoints.restore(0, {"variables": None})["variables"]), before.variables
     changed = {key[1:] for key, array in flatten_dict(old).items() if not np.array_equal(array, start[key])}
-    assert changed == {("semantic_head", "output", "kernel"), ("semantic_head", "output", "bias")}
+    assert changed == {
+        (*head, "output", name) for head in (["head"], ["network", "semantic_head"]) for name in ("kernel", "bias")
+    }
 
     shutil.rmtree(first)
     shutil.rmtree(out / "checkpoints/2")
@@ -209,8 +211,16 @@ def test_fine_tuning_resets_the_class_layers_and_resumes_without_the_first_run(u
     assert "it began with --init-from" in command(*line, "--init-from", before.folder)[2]
 
 
-def test_the_same_classes_keep_their_layer_whatever_their_codes_and_grid(unbroken):
-    run = unbroken[0]
+def test_a_run_called_airborne_that_began_with_the_installed_model_resumes(unbroken, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("pb_jax.weights.FILE", pb_jax.export(unbroken[0], tmp_path / "installed.pbjax"))
+    tuned = train("airborne", init_from="airborne", checkpoint_every=1)
+    shutil.rmtree(f"airborne/checkpoints/{STEPS}")
+    assert_same(train("airborne", init_from="airborne", checkpoint_every=1).variables, tuned.variables)
+
+
+def test_the_same_classes_keep_their_layer_whatever_their_codes_and_grid(tmp_path):
+    run = pb_jax.load(shutil.copytree(ROOT / "tests/stored/0.1.0/run", tmp_path / "run"))  # KPConv has constants
     changes = {"data.classes": ("ground=1", "building=2", "vegetation=3"), "data.grid": 2.0}
     variables = transferred_variables(run, run.experiment.updated(changes))
     assert_same(variables["params"], run.variables["params"])
@@ -221,7 +231,7 @@ def test_the_same_classes_keep_their_layer_whatever_their_codes_and_grid(unbroke
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model.blocks": 2}, r"model\.blocks is \(1,\), not \(2,\)"),
+        ({"model.blocks": 1}, r"model\.blocks is \(2,\), not \(1,\)"),
         ({"data.features": "one,z,intensity"}, r"data\.features is"),
     ],
 )
