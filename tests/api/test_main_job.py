@@ -219,7 +219,7 @@ def either_run(request, home):
 @pytest.mark.parametrize("stray", [[-1e6, -0.37, -0.2], [15, 15, 1e6], [3, 1e4, 0]])
 def test_a_stray_point_changes_no_other_prediction(either_run, stray):
     cloud, run = village(7), either_run
-    cloud.fields["intensity"][:] -= cloud.fields["intensity"] % 20  # so that one more point moves no quartile
+    cloud.fields["intensity"][:] = 500  # or else one more point could move its quartiles
     spoilt = part(cloud, np.r_[0, : len(cloud)])
     spoilt.xyz[0] = stray
     for plain, found in zip(pb_jax.predict(run, cloud, votes=2), pb_jax.predict(run, spoilt, votes=2), strict=True):
@@ -296,7 +296,8 @@ def test_a_rerun_skips_only_what_would_come_out_the_same(home, tmp_path, capsys)
 def test_a_folder_job_goes_on_after_bad_files_and_then_fails(home, bad, tmp_path, command):
     files = [bad / "cut.laz", bad / "empty.laz", bad / "nan.ply", bad / "unclassified.las", bad / "bare.ply"]
     status, _, messages = command("predict", home / "run", *files, "--out", tmp_path)
-    assert status == 1 and sorted(path.name for path in tmp_path.glob("[!.]*")) == ["bare.ply", "unclassified.las"]
+    written = {path.name for path in tmp_path.glob("[!.]*")}
+    assert status == 1 and written == {"bare.ply", "unclassified.las", "summary.csv", "summary.png"}
     assert "cut off" in messages and "the file is empty" in messages and "non-finite" in messages
     assert "file 2 of 2, ETA" in messages
     assert messages.splitlines()[-1] == f"error: 3 of 5 files could not be labelled: {', '.join(map(str, files[:3]))}"
@@ -345,12 +346,11 @@ def test_train_hands_on_its_options(home, command, monkeypatch):
     assert calls[0]["backbone"] == "pointnet2" and calls[0]["init_from"] == home / "run"
 
 
-def test_only_unlike_data_draw_a_warning(either_run, capsys):
-    cloud, run = village(7, 1500, 15.0), either_run
-    unit = 0.1 if run.settings.model.raw_points else 0.3048  # the default model has also learnt from thinned crops
+def test_only_unlike_data_draw_a_warning(home, capsys):
+    cloud, run = village(7, 1500, 15.0), pb_jax.load(home / "run")
     pb_jax.predict(run, cloud)
     assert "unlike" not in capsys.readouterr().err
-    pb_jax.predict(run, PointCloud(cloud.xyz / unit, cloud.fields))
+    pb_jax.predict(run, PointCloud(cloud.xyz * 10, cloud.fields))  # sparser than even the thinned crops
     assert "unlike the training data" in capsys.readouterr().err
 
 

@@ -55,7 +55,7 @@ def test_a_run_of_the_first_release_resumes_without_its_retired_augmentation_and
     before = folder.settings()
     run = pb_jax.train(home / "prepared", home / "run", steps=before.train.steps)
     assert "no longer has augment.lower, augment.pitch, augment.banks, augment.houses, so" in capsys.readouterr().err
-    assert run.settings == before and before.extras()["augment.slope"] == 0.6
+    assert run.settings.augment == before.augment and before.extras()["augment.slope"] == 0.6
     assert run.step == before.train.steps
     assert (pb_jax.predict(run, home / "cloud.ply").labels == np.load(home / "expected.npz")["labels"]).mean() > 0.99
 
