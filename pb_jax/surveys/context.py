@@ -40,7 +40,9 @@ def adjoining(boxes: np.ndarray, grid: float, same_points: SamePoints = lambda i
         near = np.flatnonzero((depth >= -seam).all(axis=1) & (np.arange(len(boxes)) != i))
         x, y = np.maximum(depth[near, :2], 0).T
         thin, covers = np.minimum(x, y) <= seam, x * y > _SAME_PLACE * np.minimum(areas[near], areas[i])
-        same = np.array([same_points(i, j) if deep else False for j, deep in zip(near, covers | ~thin, strict=True)])
+        same = np.array(
+            [same_points(i, int(j)) if deep else False for j, deep in zip(near, covers | ~thin, strict=True)]
+        )
         shares = same.astype(bool)
         crowded[i] = (covers & ~shares).any()
         touching.append(near[thin].tolist())

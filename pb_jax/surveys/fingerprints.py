@@ -46,7 +46,7 @@ class Fingerprint:
 def _hashed(xyz: np.ndarray, limit: float) -> np.ndarray:
     found, count = np.empty((len(xyz), 3)), 0
     for i in range(len(xyz)):
-        mixed = 0
+        mixed = np.int64(0)
         for axis in range(3):
             whole = np.int64(np.floor(xyz[i, axis] * _MILLIMETRES + 0.37))  # no file's lattice lies on this edge
             mixed = (mixed ^ whole) * 0x1E3779B97F4A7C15
