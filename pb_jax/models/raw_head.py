@@ -43,7 +43,7 @@ class RawHead(nn.Module):
     def setup(self) -> None:
         self.values, self.keys = Dense(_WIDTH, use_bias=False), Dense(PAIR_WIDTH)
         self.inputs, self.own_keys = Dense(PAIR_WIDTH, use_bias=False), Dense(PAIR_WIDTH, 0.1, use_bias=False)
-        self.pairs = VectorHead(self.grid)
+        self.pairs = VectorHead(self.grid, self.direction and self.vector)
         self.boundary_hidden, self.boundary_output = Dense(PAIR_WIDTH, 2.0), Dense(2, 0.1)
         self.direction_hidden, self.direction_output = Dense(_WIDTH, 2.0), Dense(3, 0.1)
         self.own, self.output = Dense(_WIDTH), Dense(self.classes)
@@ -80,4 +80,4 @@ class RawHead(nn.Module):
         if self.direction and not self.vector:
             direction = self.direction_output(nn.relu(self.direction_hidden(both)))
         boundary = self.boundary_output(nn.relu(self.boundary_hidden(both))) if self.boundary else None
-        return boundary, direction if self.direction else None
+        return boundary, direction

@@ -21,16 +21,19 @@ class VectorHead(nn.Module):
     """
 
     length: float  # metres; about the distance between neighbours
+    directions: bool = True  # off: it gives only the summary
 
     @nn.compact
     def __call__(
         self, own: PackFeatures, sources: PackSources, around: Neighbors
-    ) -> tuple[Float[Array, "packs points 3"], PackFeatures]:
+    ) -> tuple[Float[Array, "packs points 3"] | None, PackFeatures]:
         """`own` and `sources` are features of `PAIR_WIDTH` channels, which are compared channel by channel."""
         offsets, count = (around.offsets / self.length).astype(own.dtype), around.table.shape[-1]
         theirs = around.gather(sources)
         pairs = nn.relu(theirs - around.repeat(own) + Dense(PAIR_WIDTH, name="offsets")(offsets))
         summary = ops.neighbor_mean(pairs)
+        if not self.directions:
+            return None, summary
         query = Dense(PAIR_WIDTH, name="query")(
             nn.relu(
                 Dense(2 * PAIR_WIDTH, name="hidden")(own)
