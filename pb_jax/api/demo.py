@@ -24,7 +24,7 @@ _MARK = ".pb-jax-demo"  # lists the run's files and the clouds, with their conte
 _CLOUDS = ("room.ply", "labelled.ply", "labelled.laz")
 _PICTURES = ("demo.png", "demo.html")
 _REAL_SETTINGS = {"train.validations": 1}
-_SETTINGS = {"data.grid": 0.08, "model.levels": 4, "batch.crops": 2, "train.validations": 1}
+_SETTINGS = {"data.grid": 0.12, "model.levels": 4, "batch.crops": 2, "train.validations": 1}
 
 
 def demo(out: PathLike = "runs/demo", minutes: float = 2.0, real: bool = False) -> dict[str, Any]:
