@@ -115,7 +115,7 @@ def outliers(options: argparse.Namespace, folder: Path) -> None:
         away = rng.uniform(10, 60, len(cloud))
         xyz[:, 2] = np.choose(kind, [xyz[:, 2], xyz[:, 2].min() - away, xyz[:, 2].max() + away])
         labels = pb_jax.predict(run, pb_jax.PointCloud(xyz, dict(cloud.fields))).labels
-        for number, codes in enumerate([(LOW_NOISE, HIGH_NOISE), LOW_NOISE, HIGH_NOISE]):
+        for number, codes in enumerate([[LOW_NOISE, HIGH_NOISE], [LOW_NOISE], [HIGH_NOISE]]):
             counts[number] += np.array([np.isin(labels[kind == number], codes).sum(), (kind == number).sum()])
     for name, (noise, total) in zip(("clean points", "low outliers", "high outliers"), counts, strict=True):
         print(f"{noise / total:.4%} of {total:,} {name} became noise")

@@ -1,6 +1,9 @@
 """The recipe of the model that ships as `airborne`. docs/airborne.md describes its data and gives its scores.
 
-pb-jax train CORPUS/train --val CORPUS/val --config configs/airborne.py --out runs/airborne
+pb-jax train CORPUS/train --config configs/airborne.py --out runs/airborne
+pb-jax export runs/airborne --out pb_jax/weights/airborne.pbjax --overwrite
+
+It has no --val, which would calibrate the confidence on sites whose licence is share-alike.
 """
 
 from ml_collections import ConfigDict
@@ -27,6 +30,6 @@ def get_config() -> ConfigDict:
     config.augment.update(slope=0.8, landforms=0.35, towns=0.15, halls=0.04, noise=0.08, strips=0.25, outliers=0.3)
     config.loss.update(class_weights=(2.0, 1.0, 1.0, 1.3, 2.0), jaccard=0.0, lambda2=0.3)
     config.optimizer.update(learning_rate=0.005, weight_decay=0.03, warm_up=0.02)
-    config.train.update(steps=30_000, validations=1)
+    config.train.update(steps=14_000)
     config.predict.update(asprs=True)
     return config

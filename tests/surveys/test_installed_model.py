@@ -142,3 +142,12 @@ def test_the_file_is_small_is_packaged_and_names_no_path():
     assert weights.FILE.match(setup["options.package_data"]["pb_jax.weights"]) and weights.FILE.stat().st_size <= 5e6
     with zipfile.ZipFile(weights.FILE) as archive:
         assert b"/" not in archive.read("model.json.npy")
+
+
+@pytest.mark.slow
+def test_fine_tuning_on_a_tile_without_buildings_keeps_them(model, hillside, tmp_path):
+    xyz, truth = hillside
+    unbuilt = np.isin(truth, (2, 5))
+    tuned = pb_jax.train((xyz[unbuilt], truth[unbuilt]), tmp_path / "tuned", init_from=model, steps=30)
+    assert tuned.settings.augment == model.settings.augment
+    assert (pb_jax.predict(tuned, xyz).labels[truth == 6] == 6).mean() > 0.9
