@@ -61,6 +61,12 @@ def _take_a_core(taken: Any) -> None:
         taken.value += 1
 
 
+def _spread(values: list[float]) -> str:
+    if len(values) < 2:
+        return "".join(f"{value:.1f}" for value in values)
+    return f"{np.mean(values):.1f} ± {np.std(values, ddof=1):.1f}"
+
+
 def table(jobs: Sequence[Job], out: Path) -> str:
     """Mean ± standard deviation over the seeds, in Markdown."""
     results: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
@@ -77,7 +83,7 @@ def table(jobs: Sequence[Job], out: Path) -> str:
     for key in sorted(results, key=lambda key: key[:2]):
         runs = results[key]
         columns = [[run[name] for run in runs if run.get(name) is not None] for name in SCORES]
-        cells = [f"{np.mean(own):.1f} ± {np.std(own, ddof=len(own) > 1):.1f}" if own else "" for own in columns]
+        cells = list(map(_spread, columns))
         lines.append(f"| {' | '.join([*key, str(len(runs)), *cells])} | {np.mean([r['seconds'] for r in runs]):.0f} |")
     return "\n".join(lines)
 
