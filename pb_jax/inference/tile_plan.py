@@ -30,7 +30,8 @@ def capacities_for(cells: int, shrinking: float, levels: int) -> tuple[int, ...]
 def plan_tiles(cloud: BlockCloud, settings: Settings, slack: float = 1.0) -> tuple[list[Tile], tuple[int, ...]]:
     """Return tiles that label each point of `cloud` once, and capacities that hold `slack` times each tile's cells."""
     margin, levels, own = settings.predict.margin, settings.model.levels, cloud.own_sizes > 0
-    seen = cloud.within(cloud.blocks[own].min(axis=0) - margin, cloud.blocks[own].max(axis=0) + margin)
+    # Twice as far into adjoining files: a small file lies wholly near its edge, and for a large one it costs little.
+    seen = cloud.within(cloud.blocks[own].min(axis=0) - 2 * margin, cloud.blocks[own].max(axis=0) + 2 * margin)
     blocks, counts = cloud.blocks[seen], slack * cloud.cell_counts()[seen, :levels]
     capacities = _cheapest(counts.sum(axis=0), settings.predict.max_points, levels)
     loads = counts / np.array([capacities[:LEVELS]])  # [blocks, levels] shares of a batch

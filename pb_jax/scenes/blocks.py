@@ -192,8 +192,8 @@ def _by_block(
         block = block_of[i]
         at = places[block]
         places[block] += 1
-        stored[at, 0] = xyz[i, 0] - shift - runs[block, 0] * side
-        stored[at, 1] = xyz[i, 1] - shift - runs[block, 1] * side
+        stored[at, 0] = xyz[i, 0] - runs[block, 0] * side - shift
+        stored[at, 1] = xyz[i, 1] - runs[block, 1] * side - shift
         stored[at, 2], bits[at, stored.shape[1] - 1] = xyz[i, 2] - shift, rows[i]
         for column in range(fields.shape[1]):
             stored[at, 3 + column] = fields[i, column]

@@ -112,6 +112,7 @@ def test_moving_a_tile_leaves_the_labels_of_cells_alone():
 
 def test_moving_a_tile_by_whole_blocks_changes_nothing(home):
     cloud, run = village(7), pb_jax.load(home / "run")
+    cloud = PointCloud(cloud.xyz + 2**23 - 2**23, cloud.fields)  # rounded, so that moving it loses no digit
     here, block = pb_jax.predict(run, cloud), BLOCK_CELLS * run.settings.data.grid
 
     def moved(*blocks):

@@ -1,10 +1,9 @@
 """A run that release 0.1.0 trained from LAZ files, which it knows by their bytes, still resumes.
 
 0.1.0-laz holds `village(seed, points=400, side=10.0)` for the seeds 0 and 1, and a run of 5 steps
-whose last checkpoint was removed. losses.json has what the unbroken run logged after step 3.
+whose last checkpoint was removed. It used augmentation that is gone, so its later losses cannot be those of 0.1.0.
 """
 
-import json
 import shutil
 from pathlib import Path
 
@@ -28,11 +27,12 @@ def train(home):
     return pb_jax.train(home / "tiles", home / "run", classes=CLASSES, overrides=CHANGES, steps=5)
 
 
-def test_the_run_resumes_from_its_files_as_it_would_have_gone_on(home, quick_compile, capsys):
+def test_the_run_resumes_from_its_files_without_the_retired_augmentation(home, quick_compile, capsys):
     assert train(home).step == 5
-    assert "Resuming from step 3" in capsys.readouterr().err
+    messages = capsys.readouterr().err
+    assert "Resuming from step 3" in messages and "no longer has augment.lower, augment.pitch" in messages
     losses = [record["loss"] for record in RunFolder(home / "run").metrics.records() if record["step"] > 3]
-    np.testing.assert_allclose(losses, json.loads((home / "losses.json").read_text()), rtol=1e-3)
+    assert len(losses) == 1 and np.isfinite(losses).all()
 
 
 def test_the_run_refuses_other_files(home):
