@@ -50,3 +50,13 @@ def quick_compile():
     jax.config.update("jax_disable_most_optimizations", True)
     yield
     jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(autouse=True)
+def _free_compiled_programs(request):
+    """Each slow test compiles a network of its own, and XLA has crashed in a process that held some fifty."""
+    yield
+    if request.node.get_closest_marker("slow"):
+        import jax
+
+        jax.clear_caches()
