@@ -39,13 +39,7 @@ def _stacked_muon(settings: OptimizerSettings) -> optax.GradientTransformation:
         }
 
     def axes(stacks: dict[str, Any]) -> dict[str, Any]:
-        matrices, shapes = (
-            optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2),
-            {name: getattr(one, "shape", ()) for name, one in stacks.items()},
-        )
-        return {
-            name: matrices if len(own) == 3 and min(own[1:]) >= _LEAST_SIDE else None for name, own in shapes.items()
-        }
+        return {name: _matrix_axes(getattr(stack, "shape", ())) for name, stack in stacks.items()}
 
     options = {"weight_decay": settings.weight_decay, "adam_b2": settings.beta2, "consistent_rms": 0.2}
     muon = optax.contrib.muon(1.0, muon_weight_dimension_numbers=axes, **options)
@@ -56,6 +50,13 @@ def _stacked_muon(settings: OptimizerSettings) -> optax.GradientTransformation:
         return jax.tree.map(lambda one: next(rows[str(one.shape)]), gradients), state
 
     return optax.GradientTransformation(lambda params: muon.init(stacked(params)), update)
+
+
+def _matrix_axes(shape: tuple[int, ...]) -> optax.contrib.MuonDimensionNumbers | None:
+    """The axes of the matrices in a stack of this shape, or `None` if its arrays are left to Adam."""
+    if len(shape) != 3 or min(shape[1:]) < _LEAST_SIDE:
+        return None
+    return optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
 
 
 def _stair(settings: OptimizerSettings, progress: float) -> int:
