@@ -37,7 +37,7 @@ def workload(name: str, data: inputs.Data, changes: Mapping[str, Any] | None = N
     with inputs.scratch_folder() as scratch:
         plan = plan_run(config(name), {**(changes or {}), "batch.packs": 1}, NO_CUSTOM)
         found = TrainingData.of(plan, inputs.Inputs.of(data), inputs.Inputs([], []), scratch)
-        batches = list(map(found.batch_source()[0], range(candidates)))
+        batches = list(map(found.feed().batch_at, range(candidates)))
     batches.sort(key=lambda batch: batch.levels[0].mask.sum())
     return Workload(found.experiment.settings, batches[candidates // 2])
 

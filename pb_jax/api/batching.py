@@ -1,5 +1,6 @@
 """`batches`: ready batches, and the network that fits them, for a training loop of one's own."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Iterator, Mapping
@@ -17,14 +18,14 @@ from pb_jax.api.planning.settling import class_table
 from pb_jax.api.planning.training_data import TrainingData, custom_parts
 from pb_jax.data.batch import Batch
 from pb_jax.data.features import Feature
+from pb_jax.data.parcels import Layout, Parcel
 from pb_jax.data.pipeline import Augmentation
 from pb_jax.errors import InputError
 from pb_jax.io import ReadOptions
-from pb_jax.models.experiment import Variables
+from pb_jax.models.experiment import Experiment, Variables
 from pb_jax.runs import Run
 from pb_jax.runs.profile import profile
 from pb_jax.system.jax_setup import setup_jax
-from pb_jax.training.feed import batches_from
 from pb_jax.training.step import augmented, step_keys
 
 
@@ -45,11 +46,10 @@ class Batches:
 
     def starting_at(self, step: int) -> Iterator[Batch]:
         """Yield the batches from `step` on, as a resumed loop needs them."""
-        batch_at, stored = self._data.batch_source()
-        train = self.settings.train
-        with closing(batches_from(step, batch_at, stored=stored)) as built:
+        feed, train = self._data.feed(), self.settings.train
+        with closing(feed.starting_at(step)) as parcels:
             for number in range(step, train.steps) if train.steps else itertools.count(step):
-                yield _finished(next(built), train.seed, number, self._experiment, stored)
+                yield _finished(*next(parcels), train.seed, number, self._experiment, feed.repeats)
 
     def initial_variables(self) -> Variables:
         """Draw the model's first variables: "params", "batch_stats" and, for KPConv, "constants"."""
@@ -64,10 +64,9 @@ class Batches:
         return Run(Path("(in memory)"), self._experiment, variables, self.settings.train.steps or 0, seen)
 
 
-_finished = jax.jit(
-    lambda batch, seed, step, experiment, turn: augmented(batch, step_keys(seed, step), experiment.pipeline, turn),
-    static_argnums=(3, 4),
-)
+@functools.partial(jax.jit, static_argnames=("layout", "experiment", "turn"))
+def _finished(buffers: tuple, layout: Layout, seed: int, step: int, experiment: Experiment, turn: bool) -> Batch:
+    return augmented(Parcel(buffers, layout).unpacked(), step_keys(seed, step), experiment.pipeline, turn)
 
 
 def batches(

@@ -90,7 +90,7 @@ def train(
     with inputs.scratch_folder() as scratch:
         found = TrainingData.of(plan, own, held, scratch)
         found.describe()
-        experiment, (batch_at, stored) = found.experiment, found.batch_source()
+        experiment = found.experiment
         variables = transferred_variables(plan.source, experiment) if plan.source else None
         manifest = Manifest(
             settings=experiment.settings,
@@ -102,9 +102,7 @@ def train(
         )
         advice = "lower batch.crops (with batch.accumulate to make up for it), or set model.remat=True"
         with folder.writing(manifest), devices.memory_advice(advice):
-            run_training(
-                folder, experiment, batch_at, found.validation, turn=stored, started=started, variables=variables
-            )
+            run_training(folder, experiment, found.feed(), found.validation, started=started, variables=variables)
     run = replace(folder.load(experiment.custom), experiment=experiment)
     say(f"Saved {folder.path} at step {run.step}")
     if run.step < min(_FEW_STEPS, experiment.settings.train.steps or _FEW_STEPS):

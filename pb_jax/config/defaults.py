@@ -46,6 +46,7 @@ DEFAULTS: dict[str, Any] = dict.fromkeys([*DERIVED, *ON_RAW_POINTS]) | {
     "augment.densities": None,
     "data.boundary_on": "crop",
     "crop.balance": 1.0,
+    "batch.reuse": None,
     "augment.drop": ("rgb", "intensity", "returns", "echoes"),
     "model.backbone": "edgemax",
     "model.raw_points": None,

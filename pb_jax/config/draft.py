@@ -51,6 +51,7 @@ class Draft:
                 "data.holdout": (),
                 "data.channels": (),
                 "batch.packs": own.batch.accumulate,
+                "batch.reuse": 1,
                 "batch.crops": max(own.batch.capacities, default=0) / own.crop.max_points or None,
                 # The paper has 0.125 m at a 5 cm grid. Raw points lie among cells that are half as far apart.
                 "model.r": round((1.0 if own.model.raw_points else 2.5) * own.data.grid, 9),

@@ -110,6 +110,8 @@ class BatchSettings(_Section):
     capacities: Annotated[tuple[Capacity, ...], _Listed] = ()  # The points in a pack, for each level.
     # The width of the neighbour table, for each level. MinkUNet has no use for it.
     neighbors: Annotated[tuple[PositiveInt, ...], _Listed] = ()
+    # How many steps each batch serves, turned anew for each. Derived: 1 to 5, so that the cores keep up with a GPU.
+    reuse: Annotated[int, Field(ge=1, le=16)] = 1
     raw_share: PositiveFloat = 0.75  # With `model.raw_points`, how many raw points a pack holds for each of its cells.
 
 

@@ -16,6 +16,7 @@ BEFORE_IT_EXISTED: dict[str, Any] = {
     "data.direction_reach": 1.25,
     "crop.centre": "random",
     "crop.cloud_balance": 0.0,
+    "batch.reuse": 1,
     "batch.raw_share": 0.75,
     "augment.densities": (4.0, 64.0),
     "augment.mirror": 0.0,

@@ -79,6 +79,26 @@ class Batch(NamedTuple):
         return np.array([level.mask.shape[-1] for level in self.levels])
 
 
+def named_arrays(batch: Batch) -> dict[str, Array]:
+    """Return the arrays of a training batch, under names such as "level0_points"."""
+    assert batch.targets is not None
+    arrays = {"features": batch.features, **batch.targets._asdict()}
+    arrays |= {f"raw_{name}": array for name, array in batch.raw._asdict().items()} if batch.raw else {}
+    for number, level in enumerate(batch.levels):
+        arrays |= {f"level{number}_{name}": array for name, array in level._asdict().items() if array is not None}
+    return arrays
+
+
+def batch_of(arrays: Mapping[str, Array]) -> Batch:
+    """Put the result of `named_arrays` together again."""
+    levels = [
+        Level(*(arrays.get(f"level{number}_{name}") for name in Level._fields))
+        for number in range(sum(name.endswith("_mask") for name in arrays.keys() - {"raw_mask"}))
+    ]
+    raw = RawPoints(*(arrays[f"raw_{name}"] for name in RawPoints._fields)) if "raw_mask" in arrays else None
+    return Batch(tuple(levels), arrays["features"], Targets(*(arrays[name] for name in Targets._fields)), raw)
+
+
 def table_targets(level: int) -> dict[str, int]:
     """Return the level that each table of `level` points into."""
     return {"neighbors": level, "peers": level, "nearest": level, "down": level - 1, "anchor": 0} | dict.fromkeys(

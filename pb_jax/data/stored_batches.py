@@ -10,7 +10,7 @@ import numpy as np
 
 from pb_jax.config import Settings
 from pb_jax.config.stored import BEFORE_IT_EXISTED, RETIRED
-from pb_jax.data.batch import Batch, Level, RawPoints, Targets
+from pb_jax.data.batch import Batch, batch_of, named_arrays
 from pb_jax.data.centres import Centres
 from pb_jax.data.pipeline import Pipeline
 from pb_jax.data.sampling import training_batch
@@ -28,15 +28,6 @@ _NOT_BUILT_IN = (
     *RETIRED,
 )  # the device drops features, and the scenes are listed anyway
 _SYNC_EVERY = 64  # batches; an interruption loses at most these
-
-
-def _named(batch: Batch) -> dict[str, np.ndarray]:
-    assert batch.targets is not None
-    arrays = {"features": batch.features, **batch.targets._asdict()}
-    arrays |= {f"raw_{name}": array for name, array in batch.raw._asdict().items()} if batch.raw else {}
-    for number, level in enumerate(batch.levels):
-        arrays |= {f"level{number}_{name}": array for name, array in level._asdict().items() if array is not None}
-    return arrays
 
 
 def _identity(settings: Settings, scenes: Sequence[Scene]) -> dict[str, str]:
@@ -77,13 +68,7 @@ class StoredBatches:
     def batch(self, indices: Sequence[int]) -> Batch:
         """Read the stored batches at `indices`, each a single pack, as the packs of one batch."""
         chosen = indices[0] if len(indices) == 1 else (list(indices), 0)  # one needs no copy
-        own = {name: array[chosen] for name, array in self._arrays.items()}
-        levels = [
-            Level(*(own.get(f"level{number}_{name}") for name in Level._fields))
-            for number in range(sum(name.endswith("_mask") for name in own.keys() - {"raw_mask"}))
-        ]
-        raw = RawPoints(*(own[f"raw_{name}"] for name in RawPoints._fields)) if "raw_mask" in own else None
-        return Batch(tuple(levels), own["features"], Targets(*(own[name] for name in Targets._fields)), raw)
+        return batch_of({name: array[chosen] for name, array in self._arrays.items()})
 
     def at_step(self, settings: Settings, step: int, numbers: Sequence[int]) -> Batch:
         """Read the packs `numbers` of a step, in place of `training_batch`. Each epoch has its own order."""
@@ -100,7 +85,7 @@ def write_batches(folder: Path, scenes: Sequence[Scene], pipeline: Pipeline, cou
     """Store the batches of steps 0 to count − 1, going on from where an earlier call was interrupted."""
     settings = pipeline.settings
     centres = Centres(scenes, settings.crop)
-    example, written = _named(training_batch(centres, pipeline, 0)), 0
+    example, written = named_arrays(training_batch(centres, pipeline, 0)), 0
     size = sum(array.nbytes for array in example.values())
     if (folder / MANIFEST).exists():
         earlier = StoredBatches(folder)
@@ -123,7 +108,7 @@ def write_batches(folder: Path, scenes: Sequence[Scene], pipeline: Pipeline, cou
     }
 
     def store(step: int) -> int:
-        for name, array in _named(training_batch(centres, pipeline, step)).items():
+        for name, array in named_arrays(training_batch(centres, pipeline, step)).items():
             arrays[name][step] = array
         return step + 1
 

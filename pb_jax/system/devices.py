@@ -69,9 +69,19 @@ def describe() -> str:
     return text + f" in {ProcessGroup.size} processes" * (ProcessGroup.size > 1)
 
 
+def accelerated() -> bool:
+    """Return whether the network runs on anything but the CPU."""
+    return jax.default_backend() != "cpu"
+
+
+def cores_per_device() -> float:
+    """Return how many cores there are for each device, in the process that has the fewest. All must call it."""
+    return float(from_all(cores() / jax.local_device_count()).min())
+
+
 def data_workers() -> int:
     """Return how many processes should build batches: 0 for a CPU, which threads keep up with, or few cores."""
-    if jax.default_backend() == "cpu" or cores() < 4:
+    if not accelerated() or cores() < 4:
         return 0
     return min(cores() - 1, _WORKERS_PER_DEVICE * jax.local_device_count())
 

@@ -25,9 +25,28 @@ class Clock:
         """The time that the run has taken, earlier sittings included."""
         return time.monotonic() - self.started
 
-    def tick(self) -> None:
-        """Counts one step, and moves `by_time` on."""
-        self.step += 1
+    def next_steps(self, most: int) -> list[tuple[int, float]]:
+        """Return the number and progress of each step up to a multiple of `most`, a checkpoint or a validation."""
+        steps = [(self.step, self.progress)]
+        for step in range(self.step + 1, (self.step // most + 1) * most):
+            progress = max(self.progress, self._by_steps(step))
+            if step % self.settings.checkpoint_every == 0 or self._validations(progress) > self._validations(
+                self.progress
+            ):
+                break
+            steps.append((step, progress))
+        return steps
+
+    def _by_steps(self, step: int) -> float:
+        return min(step / self.settings.steps, 1.0) if self.settings.steps else 0.0
+
+    def _validations(self, progress: float) -> int:
+        """How many are due by then. The last is due at the end."""
+        return int(progress * self.settings.validations)
+
+    def tick(self, steps: int = 1) -> None:
+        """Counts some steps, and moves `by_time` on."""
+        self.step += steps
         now, done = self.seconds, max(self.by_time, self.progress)
         if self.settings.minutes:
             # The step takes its share of the time that was left, so that time lost to preparation,
@@ -39,9 +58,8 @@ class Clock:
 
     def settle(self, by_time: float) -> None:
         """Moves `progress` on, given the `by_time` that all processes go by."""
-        by_steps = self.step / self.settings.steps if self.settings.steps else 0.0
-        before, self.progress = self.progress, min(max(self.progress, by_time, by_steps), 1.0)
-        self.validation_due = int(self.progress * self.settings.validations) > int(before * self.settings.validations)
+        before, self.progress = self.progress, min(max(self.progress, by_time, self._by_steps(self.step)), 1.0)
+        self.validation_due = self._validations(self.progress) > self._validations(before)
 
     def saved(self) -> dict[str, float]:
         """Return what a checkpoint stores of the clock."""

@@ -38,7 +38,7 @@ def drop_features(batch: Batch, key: Array, pipeline: Pipeline) -> Batch:
 
 
 def turn_crops(batch: Batch, key: Array, pipeline: Pipeline) -> Batch:
-    """Turn and flip each crop anew, with its directions and vector features. Stored batches need this."""
+    """Turn and flip each crop anew, with its directions and vector features. Stored and reused batches need this."""
     matrices = rigid_matrices(_per_crop(key, batch, 2), pipeline.settings.augment)
 
     def turned(vectors: Array, owner: Level | RawPoints) -> Array:

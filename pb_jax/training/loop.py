@@ -1,18 +1,15 @@
 """The training loop: steps, logging, validation and checkpoints."""
 
-import math
 import signal
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import NoReturn
 
 import jax
 import numpy as np
 
-from pb_jax.data.batch import Batch
 from pb_jax.errors import InputError
 from pb_jax.models.experiment import Experiment, Variables
 from pb_jax.runs import RunFolder
@@ -22,65 +19,14 @@ from pb_jax.system.allocator import release_abandoned_memory
 from pb_jax.system.parallel import ProcessGroup
 from pb_jax.system.status import progress_bar, say
 from pb_jax.training.clock import Clock
-from pb_jax.training.feed import batches_from
-from pb_jax.training.optimizer import learning_rate
-from pb_jax.training.step import Moment, Terms, TrainState, initial_state, train_step
+from pb_jax.training.dispatch import run_steps, steps_at_once
+from pb_jax.training.feed import Feed
+from pb_jax.training.loss_log import LossLog
+from pb_jax.training.step import Moment, TrainState, initial_state
 from pb_jax.training.validation import Validation
 
-_STEPS_AHEAD = 2  # dispatched before the host waits for a result, so that the device never idles
 _FIRST_VALIDATION_SECONDS = 6  # a guess, for when there is no earlier one to go by
 _STEPS_BETWEEN_AGREEMENTS = 10  # each makes the host wait for the devices
-_OWN_BACKBONE_ADVICE = ". If your backbone uses jnp.max, whose compiled gradient can be NaN, use ops.neighbor_max"
-
-
-class LossLog:
-    """Collects the losses of steps that may still be running, and writes their means."""
-
-    def __init__(self, folder: RunFolder, experiment: Experiment) -> None:
-        self._folder, self._settings = folder, experiment.settings
-        self._shown = ("semantic", "boundary", "direction", *dict(experiment.custom.losses))
-        self._running: deque[tuple[int, Terms]] = deque()
-        self._finished: list[Terms] = []
-        self._since, self._waited = time.monotonic(), 0.0
-        self.note = ""
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Counts the time inside as spent waiting for data."""
-        before = time.monotonic()
-        yield
-        self._waited += time.monotonic() - before
-
-    def add(self, step: int, losses: Terms) -> None:
-        """Note the losses of a step, which may still be running."""
-        self._running.append((step, losses))
-        self.wait(_STEPS_AHEAD)
-
-    def wait(self, leave: int = 0) -> None:
-        """Waits until only `leave` steps still run. Raises on a non-finite loss."""
-        while len(self._running) > leave:
-            step, losses = jax.device_get(self._running.popleft())
-            if not math.isfinite(losses["total"]):
-                raise InputError(
-                    f"{self._folder.path}: the loss at step {step} is not finite; earlier checkpoints are kept. "
-                    "Train into another --out with a lower optimizer.learning_rate"
-                    + (_OWN_BACKBONE_ADVICE if ":" in self._settings.model.backbone else "")
-                )
-            self._finished.append(losses)
-
-    def write(self, clock: Clock) -> None:
-        """Log the mean losses of the steps that have finished since the last call."""
-        if not self._finished:
-            return
-        mean = {name: float(np.mean([one[name] for one in self._finished])) for name in self._finished[0]}
-        self._finished.clear()
-        record = {"loss" if name == "total" else f"{name}_loss": value for name, value in mean.items()}
-        record["data_wait"] = round(self._waited / max(time.monotonic() - self._since, 1e-9), 4)
-        self._since, self._waited = time.monotonic(), 0.0
-        rate = learning_rate(self._settings.optimizer, clock.progress)
-        step = clock.step - len(self._running)
-        self._folder.metrics.add({"step": step, "seconds": round(clock.seconds, 2), "learning_rate": rate} | record)
-        self.note = "  ".join(f"{name} {mean[name]:.3f}" for name in self._shown)
 
 
 @contextmanager
@@ -158,10 +104,10 @@ def _owes_validation(folder: RunFolder, clock: Clock) -> bool:
     return bool(devices.from_all(clock.validation_due and not done)[0])  # the first process keeps the metrics
 
 
-def _advance(clock: Clock, interrupted: bool) -> bool:
-    """Counts a step, and says whether to stop. Processes must decide alike, so they pool clocks and signals."""
-    clock.tick()
-    if ProcessGroup.size > 1 and clock.step % _STEPS_BETWEEN_AGREEMENTS:
+def _advance(clock: Clock, steps: int, interrupted: bool) -> bool:
+    """Counts `steps`, and says whether to stop. Processes must decide alike, so they pool clocks and signals."""
+    clock.tick(steps)
+    if ProcessGroup.size > 1 and clock.step % _STEPS_BETWEEN_AGREEMENTS >= steps:
         clock.settle(0.0)
         return False
     by_time, stop = devices.from_all([clock.by_time, interrupted]).max(axis=0)
@@ -172,36 +118,32 @@ def _advance(clock: Clock, interrupted: bool) -> bool:
 def run_training(
     folder: RunFolder,
     experiment: Experiment,
-    batch_at: Callable[[int], Batch],
+    feed: Feed,
     validation_scenes: Sequence[Scene],
     *,
-    turn: bool,
     started: float,
     variables: Variables | None = None,
 ) -> None:
-    """Train into `folder` from its newest checkpoint, or else from `variables` or random weights.
-
-    `turn` is for batches that were built ahead of time.
-    """
+    """Train into `folder` from its newest checkpoint, or else from `variables` or random weights."""
     settings, train = experiment.settings, experiment.settings.train
     state, clock = _start(folder, experiment, started, variables)
     validation = Validation(validation_scenes, experiment) if validation_scenes else None
     log = LossLog(folder, experiment)
     if validation and train.validations == 1:
         clock.reserve += _FIRST_VALIDATION_SECONDS
-    batches = batches_from(clock.step, batch_at, stored=turn)
+    batches, at_once = feed.starting_at(clock.step), steps_at_once(settings)
     with closing(batches), _deferred_interrupt() as interrupted, progress_bar("Training") as show:
         if validation and _owes_validation(folder, clock):
             score = _validate(folder, validation, state, clock, interrupted)
             say(f"step {clock.step}{score}" if clock.step else f"Before fine-tuning:{score}")
         while clock.progress < 1:
-            moment = Moment.at(settings, clock.step, clock.progress)
+            moments = [Moment.at(settings, step, progress) for step, progress in clock.next_steps(at_once)]
             with log.waiting():
-                batch = next(batches)
-            state, losses = train_step(state, batch, moment, experiment, turn)
+                parcels = [next(batches) for _ in moments]
+            state, losses = run_steps(state, parcels, moments, experiment, feed.repeats)
             release_abandoned_memory()
-            log.add(clock.step + 1, losses)
-            stop = _advance(clock, interrupted.is_set())
+            log.add(range(clock.step + 1, clock.step + 1 + len(moments)), losses)
+            stop = _advance(clock, len(moments), interrupted.is_set())
             validate = validation is not None and clock.validation_due
             # Before validation, which may take longer than a job scheduler waits after SIGTERM.
             if save := stop or validate or clock.progress == 1 or clock.step % train.checkpoint_every == 0:

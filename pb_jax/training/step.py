@@ -1,4 +1,4 @@
-"""The training step: one pure function, compiled once per run."""
+"""The training step: one pure function of the state, a batch and the schedules."""
 
 import functools
 from typing import Any, NamedTuple
@@ -51,6 +51,11 @@ def initial_state(experiment: Experiment) -> TrainState:
     """Return random weights and a fresh optimizer."""
     variables = experiment.initial_variables()
     return TrainState(variables, jax.jit(build_optimizer(experiment.settings.optimizer).init)(variables["params"]))
+
+
+def loss_names(experiment: Experiment) -> tuple[str, ...]:
+    """Return the names of the terms of the loss, and of their total."""
+    return *Losses._fields, "cells", "coarse", "deformation", *dict(experiment.custom.losses)
 
 
 def training_losses(variables: Variables, batch: Batch, key: Array, experiment: Experiment) -> tuple[Terms, Any]:
@@ -117,8 +122,7 @@ def accumulated(variables: Variables, batch: Batch, key: Array, experiment: Expe
         result = loss_and_gradients(variables, *item, experiment)
         return jax.tree.map(lambda before, own: before + share * own, total, result), None
 
-    names = (*Losses._fields, "cells", "coarse", "deformation", *dict(experiment.custom.losses))
-    shapes = dict.fromkeys(names, jnp.float32(0)), variables["params"], variables["batch_stats"]
+    shapes = dict.fromkeys(loss_names(experiment), jnp.float32(0)), variables["params"], variables["batch_stats"]
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), (stacked, jax.random.split(key, parts)))[0]
 
 
@@ -140,7 +144,7 @@ def augmented(batch: Batch, keys: Array, pipeline: Pipeline, turn: bool) -> Batc
 def train_step(
     state: TrainState, batch: Batch, moment: Moment, experiment: Experiment, turn: bool = False
 ) -> tuple[TrainState, Terms]:
-    """Update the weights once. `turn` gives crops a new rotation first, for batches that were built ahead of time."""
+    """Update the weights once. `turn` gives crops a new rotation first, for batches that are stored or reused."""
     settings, keys = experiment.settings, step_keys(moment.seed, moment.step)
     batch = augmented(batch, keys, experiment.pipeline, turn)
     variables = state.variables

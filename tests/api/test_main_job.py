@@ -26,7 +26,7 @@ from pb_jax.io import array_source, file_source
 from pb_jax.scenes.scene import BLOCK_CELLS
 from pb_jax.system.resources import cache_dir
 from pb_jax.training import loop
-from pb_jax.training.step import train_step
+from pb_jax.training.dispatch import run_steps
 from tests.helpers import CLASSES, ROOT, TINY, sets, village
 
 STEPS = 150
@@ -59,7 +59,7 @@ def home(tmp_path_factory):
 
 def test_a_run_compiles_each_step_once(home):
     compiled = (home / "compiled").read_text()
-    assert compiled.count("train_step") == compiled.count("first_pass") == compiled.count("second_pass") == 1
+    assert compiled.count("train_steps") == compiled.count("first_pass") == compiled.count("second_pass") == 1
 
 
 def test_evaluate_agrees_with_validation_and_with_the_written_labels(home, command, tmp_path):
@@ -356,12 +356,12 @@ def test_only_unlike_data_draw_a_warning(home, capsys):
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(home, tmp_path, monkeypatch):
-    def interrupted(state, batch, moment, *rest):
-        if moment.step == 57:
+    def interrupted(state, batches, moments, *rest):
+        if moments[0].step == 57:
             os.kill(os.getpid(), signal.SIGINT)
-        return train_step(state, batch, moment, *rest)
+        return run_steps(state, batches, moments, *rest)
 
-    monkeypatch.setattr(loop, "train_step", interrupted)
+    monkeypatch.setattr(loop, "run_steps", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train(home, tmp_path / "run")
     assert pb_jax.load(tmp_path / "run").step == 58
@@ -371,12 +371,11 @@ def test_an_interrupted_run_resumes_to_the_same_weights(home, tmp_path, monkeypa
 
 
 def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_checkpoint(home, tmp_path, monkeypatch):
-    def spoilt(state, batch, moment, *rest):
-        return train_step(
-            state, batch, moment._replace(learning_rate=np.float32("nan")) if moment.step == 50 else moment, *rest
-        )
+    def spoilt(state, batches, moments, *rest):
+        moments = [one._replace(learning_rate=np.float32("nan")) if one.step == 50 else one for one in moments]
+        return run_steps(state, batches, moments, *rest)
 
-    monkeypatch.setattr(loop, "train_step", spoilt)
+    monkeypatch.setattr(loop, "run_steps", spoilt)
     with pytest.raises(InputError, match="not finite") as error:
         train(home, tmp_path / "run")
     assert "neighbor_max" not in str(error.value)  # which is advice for a backbone of one's own

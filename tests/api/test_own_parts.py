@@ -15,8 +15,9 @@ import pb_jax
 from pb_jax import InputError, PointCloud
 from pb_jax.models import Backbone
 from pb_jax.runs import RunFolder
-from pb_jax.training.loop import LossLog
+from pb_jax.training.loss_log import LossLog
 from pb_jax.training.losses import total_loss
+from pb_jax.training.step import loss_names
 from tests.api.own_parts import BRIGHT, Mine, small_features
 from tests.helpers import CLASSES, ROOT, TINY_NETWORK, village
 
@@ -70,7 +71,7 @@ def test_resuming_needs_the_same_parts_and_ends_on_the_same_weights(run, tmp_pat
 
 def test_a_loss_that_is_not_finite_names_the_usual_cause(run):
     log = LossLog(RunFolder(run.folder), run.experiment)
-    log.add(1, {"total": np.nan})
+    log.add(range(1, 2), np.full((1, len(loss_names(run.experiment))), np.nan))
     with pytest.raises(InputError, match=r"not finite.*ops\.neighbor_max"):
         log.wait()
 

@@ -17,7 +17,7 @@ from pb_jax.api.planning.settling import class_table
 from pb_jax.cli import main
 from pb_jax.scenes.store import Prepared
 from pb_jax.training import loop
-from pb_jax.training.step import train_step
+from pb_jax.training.step import loss_names, train_step
 from tests.docs import manual
 from tests.docs.parsing import parse
 from tests.helpers import TINY, village
@@ -44,10 +44,11 @@ def tile(seed, rare, east=0.0):
     return PointCloud(cloud.xyz + np.array([east, 0, 0]), cloud.fields)
 
 
-def standing_still(state, batch, moment, experiment, turn):
+def standing_still(state, parcels, moments, experiment, turn):
     """Traces the step, which shows that its parts fit, and neither compiles nor runs it."""
-    _, losses = train_step.eval_shape(state, batch, moment, experiment, turn)
-    return state, dict.fromkeys(losses, 0.0)
+    batch = parcels[0]._replace(buffers=jax.device_get(parcels[0].buffers)).unpacked()
+    train_step.eval_shape(state, batch, moments[0], experiment, turn)
+    return state, np.zeros((1, len(loss_names(experiment))))
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +76,7 @@ def home(tmp_path_factory, quick_compile):
             for name in ("airborne", "runs/guided", "runs/baseline", "RUN"):
                 shutil.copytree("runs/mine", name)
         # A run with other classes would compile a step of its own. It does all else, but its weights stand still.
-        patch.setattr(loop, "train_step", standing_still)
+        patch.setattr(loop, "run_steps", standing_still)
         yield home
 
 

@@ -22,7 +22,7 @@ from pb_jax.models.experiment import NO_CUSTOM, Experiment
 from pb_jax.runs import RunFolder, checkpoints
 from pb_jax.runs.metrics import Metrics
 from pb_jax.training import loop, validation
-from pb_jax.training.losses import Losses
+from pb_jax.training.step import loss_names
 from pb_jax.training.transfer import inherited_settings, transferred_variables
 from tests.helpers import CLASSES, ROOT, TINY, calibrated_village, village
 
@@ -31,11 +31,12 @@ CLOUD = village(points=600, side=10.0)
 SMALL = TINY | {"model.width": 4, "train.validations": 1}
 
 
-def step(state, batch, moment, *_):
+def step(state, parcels, moments, experiment, turn):
     """Like the real one, it depends on all of the state, on the batch and on the moment."""
+    batch, moment = parcels[0]._replace(buffers=jax.device_get(parcels[0].buffers)).unpacked(), moments[0]
     push = np.asarray(batch.levels[0].points).std() * moment.learning_rate + moment.norm_rate + moment.step
     state = jax.tree.map(lambda array: (0.9 * array + push).astype(array.dtype), jax.device_get(state))
-    return state, dict.fromkeys(Losses._fields, push)
+    return state, np.full((1, len(loss_names(experiment))), push)
 
 
 def all_first_class(scene, *_, on_progress, **__):
@@ -59,7 +60,7 @@ def names_in(folder):
 def stand_ins():
     first_state = functools.cache(loop.initial_state)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "train_step", step)
+        patch.setattr(loop, "run_steps", step)
         patch.setattr(loop, "initial_state", first_state)
         patch.setattr(Experiment, "count_parameters", lambda experiment: 0)
         patch.setattr(validation, "predict_scene", all_first_class)

@@ -13,8 +13,8 @@ from unittest import mock
 import numpy as np
 
 import pb_jax
+from pb_jax.api import training
 from pb_jax.runs import RunFolder
-from pb_jax.training import loop
 from tests.helpers import CLASSES, TINY, village
 
 STEPS, KEPT_STEP = 120, 117  # a few steps are left to resume
@@ -26,9 +26,9 @@ def make(home: Path) -> None:
     pb_jax.write_cloud(home / "cloud.ply", village(points=400, side=10.0))
     cloud = pb_jax.read_cloud(home / "cloud.ply")  # as an array, because a file's path would be stored
     pb_jax.prepare(cloud, home / "prepared", classes=CLASSES, overrides=CHANGES, batches=2)
-    with mock.patch.object(loop, "batches_from", wraps=loop.batches_from) as feed:
+    with mock.patch.object(training, "run_training", wraps=training.run_training) as loop:
         pb_jax.train(home / "prepared", home / "run", steps=STEPS, checkpoint_every=KEPT_STEP)
-    assert feed.call_args.kwargs["stored"], "the run must train on the stored batches"
+    assert loop.call_args.args[2].stored, "the run must train on the stored batches"
 
     # What a kill just before the last save would have left, and what the unbroken run went on to do.
     folder = RunFolder(home / "run")

@@ -12,7 +12,7 @@ from pb_jax.data.centres import Centres
 from pb_jax.data.sampling import training_batch
 from pb_jax.system import devices
 from pb_jax.system.workers import in_processes
-from pb_jax.training.feed import batches_from
+from pb_jax.training.feed import Feed
 from tests.helpers import ROOT, calibrated_village
 
 
@@ -20,9 +20,9 @@ def test_processes_feed_the_same_batches_in_order_and_then_end(tmp_path, monkeyp
     scene, experiment = calibrated_village(tmp_path)
     batch_at = functools.partial(training_batch, Centres([scene], experiment.settings.crop), experiment.pipeline)
     monkeypatch.setattr(devices, "data_workers", lambda: 2)
-    before, batches = set(psutil.Process().children()), batches_from(3, batch_at, stored=False)
+    before, batches = set(psutil.Process().children()), Feed(batch_at).starting_at(3)
     for step in range(3, 9):
-        jax.tree.map(np.testing.assert_array_equal, next(batches), batch_at(step))
+        jax.tree.map(np.testing.assert_array_equal, next(batches).unpacked(), batch_at(step))
     assert len(set(psutil.Process().children()) - before) == 2
     batches.close()
     assert set(psutil.Process().children()) <= before

@@ -72,7 +72,7 @@ def test_two_processes_prepare_train_and_predict(tmp_path):
     training = ["train", tmp_path / "prepared", "--val", tmp_path / "prepared", "--steps", 20, "--minutes", 60]
     assert "2 × cpu" in two_commands(*training, "--out", tmp_path / "two")[0]
     (log,) = run_together([["pb_jax", *training, "--out", tmp_path / "one"]], 2, JAX_LOG_COMPILES="1")
-    assert len(set(re.findall(r"Finished XLA compilation of jit\(train_step\) in \S+", log))) == 1
+    assert len(set(re.findall(r"Finished XLA compilation of jit\(train_steps\) in \S+", log))) == 1
     (loss, _), (same_loss, _) = records = [
         [json.loads(line) for line in (tmp_path / name / "metrics.jsonl").read_text().splitlines()[:2]]
         for name in ("one", "two")

@@ -1,7 +1,7 @@
 """From a plan and the user's clouds to training scenes, complete settings and a source of batches."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,12 @@ from pb_jax.api.planning import splits
 from pb_jax.api.planning.run_plan import Plan
 from pb_jax.api.planning.settling import known_classes, named_features, settled_by_clouds
 from pb_jax.config.settings import DataSettings
-from pb_jax.data import stored_batches
-from pb_jax.data.batch import Batch
 from pb_jax.data.calibrate import cut_shares
 from pb_jax.data.centres import Centres
 from pb_jax.data.features import Feature
 from pb_jax.data.pipeline import Augmentation
 from pb_jax.data.sampling import training_batch
+from pb_jax.data.stored_batches import MANIFEST, StoredBatches
 from pb_jax.errors import InputError
 from pb_jax.models.choice import find_backbone
 from pb_jax.models.experiment import NO_CUSTOM, Custom, Experiment, LossTerm
@@ -29,6 +28,7 @@ from pb_jax.scenes.scene import Scene
 from pb_jax.scenes.store import Prepared
 from pb_jax.system import devices
 from pb_jax.system.status import say, warn
+from pb_jax.training.feed import Feed, suited_reuse
 from pb_jax.training.transfer import fine_tuning_settings
 
 
@@ -50,7 +50,7 @@ class TrainingData:
     experiment: Experiment
     training: list[Scene]
     validation: list[Scene]
-    prepared: Sequence[Prepared]
+    stored: StoredBatches | None  # those of a prepared folder, if they fit the settings
 
     @classmethod
     def of(cls, plan: Plan, own: Inputs, held: Inputs, scratch: Path) -> "TrainingData":
@@ -81,7 +81,11 @@ class TrainingData:
             draft = draft.updated(fine_tuning_settings(bool(lacking), plan.stated))
         if not plan.resumed:
             settings = presets.calibrated(draft, training, lambda trial: Experiment(trial, custom).pipeline)
-        return cls(Experiment(settings, custom), training, validation, own.prepared)
+        experiment = Experiment(settings, custom)
+        stored = _stored_batches(own.prepared, experiment, training)
+        if "batch.reuse" in draft.unset and not stored and not experiment.pipeline.recipe.voxels:  # which cannot turn
+            experiment = experiment.updated({"batch.reuse": suited_reuse()})
+        return cls(experiment, training, validation, stored)
 
     def describe(self) -> None:
         """Say which settings were chosen."""
@@ -90,6 +94,8 @@ class TrainingData:
         say(f"Preset {data.preset}; grid {data.grid} m; features {', '.join(data.features)}")
         say(f"Crops: {crop.shape}s of radius {crop.radius} m, at most {crop.max_points:,} points")
         say(f"A step: {batch.packs} pack(s) of about {batch.crops:.3g} crops")
+        if batch.reuse > 1:
+            say(f"Each batch serves {batch.reuse} steps, turned anew for each, to keep the device busy (batch.reuse)")
         say(f"Capacities {batch.capacities}; neighbours {batch.neighbors}")
         full, crowded = cut_shares(self.experiment.pipeline, self.training)
         cut = f", and {crowded:.0%} of the finest neighbourhoods (raise batch.whole for fewer)" if crowded else ""
@@ -97,23 +103,32 @@ class TrainingData:
         presets.describe(settings)
         say(f"Network: {settings.model.backbone}, {self.experiment.count_parameters():,} parameters")
 
-    def batch_source(self) -> tuple[Callable[[int], Batch], bool]:
-        """Return a function from a step to this process's packs, and whether it reads them from disk."""
-        settings, custom = self.experiment.settings, self.experiment.custom
-        numbers = devices.own_packs(settings.batch.packs)
-        for folder in (prepared.folder / "batches" for prepared in self.prepared):
-            if (folder / stored_batches.MANIFEST).exists():
-                stored = stored_batches.StoredBatches(folder)
-                other = stored.mismatches(settings, self.training) + list(dict(custom.features + custom.augmentations))
-                if stored.written < stored.count:
-                    say(f"The batches in {folder} are unfinished; building batches live")
-                elif other:
-                    say(f"The batches in {folder} differ in {', '.join(other)}; building batches live")
-                else:
-                    say(f"Reading {stored.count:,} stored batches")
-                    return functools.partial(stored.at_step, settings, numbers=numbers), True
+    def feed(self) -> Feed:
+        """Return the source of this process's packs."""
+        settings = self.experiment.settings
+        numbers, reuse = devices.own_packs(settings.batch.packs), settings.batch.reuse
+        if self.stored:
+            return Feed(functools.partial(self.stored.at_step, settings, numbers=numbers), reuse, stored=True)
         centres = Centres(self.training, settings.crop)
-        return functools.partial(training_batch, centres, self.experiment.pipeline, numbers=numbers), False
+        return Feed(functools.partial(training_batch, centres, self.experiment.pipeline, numbers=numbers), reuse)
+
+
+def _stored_batches(
+    prepared: Sequence[Prepared], experiment: Experiment, scenes: Sequence[Scene]
+) -> StoredBatches | None:
+    """Return the batches of a prepared folder if they are those that `experiment` would build, or say why not."""
+    own_parts = list(dict(experiment.custom.features + experiment.custom.augmentations))
+    for folder in (one.folder / "batches" for one in prepared):
+        if (folder / MANIFEST).exists():
+            stored = StoredBatches(folder)
+            if stored.written < stored.count:
+                say(f"The batches in {folder} are unfinished; building batches live")
+            elif other := stored.mismatches(experiment.settings, scenes) + own_parts:
+                say(f"The batches in {folder} differ in {', '.join(other)}; building batches live")
+            else:
+                say(f"Reading {stored.count:,} stored batches")
+                return stored
+    return None
 
 
 def _report_splits(plan: Plan, training: Sequence[Scene], validation: Sequence[Scene], data: DataSettings) -> None:
