@@ -1,6 +1,6 @@
 """Scores and times an airborne model beside PDAL's SMRF. docs/airborne.md has the results.
 
-python benchmarks/airborne.py scores SITES [--run RUN] [--pdal PROGRAM]
+python benchmarks/airborne.py scores SITES [--run RUN] [--pdal PROGRAM] [--density 0.5]
 python benchmarks/airborne.py tune SITE [--run RUN] [--minutes 2]
 python benchmarks/airborne.py outliers SITES [--run RUN]
 python benchmarks/airborne.py speed TILE [--run RUN] [--pdal PROGRAM] [--copies 25] [--rounds 2]
@@ -51,17 +51,29 @@ def error_share(truth: np.ndarray, labels: np.ndarray) -> float:
     return 100 * (1 - np.any([truth == labels, *allowed], axis=0).mean())
 
 
-def blanked(path: Path, folder: Path) -> tuple[Path, np.ndarray]:
+def like_an_old_scan(las: laspy.LasData, density: float) -> laspy.LasData:
+    """Keep about `density` last echoes on a square metre, without their numbers, and add 5 cm of noise to z."""
+    rng, last = np.random.default_rng(0), np.array(las.return_number) >= np.array(las.number_of_returns)
+    area = 25 * len(np.unique(las.xyz[:, :2] // 5, axis=0))
+    las = las[last & (rng.random(len(las)) < density * area / last.sum())]
+    las.z = las.z + rng.normal(0, 0.05, len(las))
+    las.return_number = las.number_of_returns = np.ones(len(las), np.uint8)
+    return las
+
+
+def blanked(path: Path, folder: Path, density: float | None = None) -> tuple[Path, np.ndarray]:
     """Write a copy of a site without its classes, and return it with them."""
-    las = laspy.read(path)
+    las = like_an_old_scan(laspy.read(path), density) if density else laspy.read(path)
     truth, las.classification = np.array(las.classification), np.zeros(len(las), np.uint8)
     las.write(folder / path.name)
     return folder / path.name, truth
 
 
-def site_scores(run: pb_jax.Run, path: Path, folder: Path, pdal: str | None = None) -> list[float]:
+def site_scores(
+    run: pb_jax.Run, path: Path, folder: Path, pdal: str | None = None, density: float | None = None
+) -> list[float]:
     """Return the values of `COLUMNS` for one site."""
-    blank, truth = blanked(path, folder)
+    blank, truth = blanked(path, folder, density)
     scored, result, smrf = ~np.isin(truth, UNSCORED), pb_jax.predict(run, blank), math.nan
     truth, labels = truth[scored], np.where(np.isin(result.labels, (3, 4)), VEGETATION, result.labels)[scored]
     if pdal:  # its low-outlier filter comes first, as in PDAL's own guide to ground filters
@@ -84,8 +96,8 @@ def print_table(rows: dict[str, list[float]]) -> None:
 
 
 def scores(options: argparse.Namespace, folder: Path) -> None:
-    run = pb_jax.load(options.run)
-    rows = {path.stem: site_scores(run, path, folder, options.pdal) for path in sorted(options.data.glob("*.laz"))}
+    run, sites = pb_jax.load(options.run), sorted(options.data.glob("*.laz"))
+    rows = {path.stem: site_scores(run, path, folder, options.pdal, options.density) for path in sites}
     print_table(rows | {"Mean": means(list(rows.values()))})
     *_, errors, expected = zip(*rows.values(), strict=True)
     print(f"Spearman correlation of errors and expected errors: {spearmanr(errors, expected).statistic:.2f}")
@@ -157,6 +169,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--run", default="airborne")
     parser.add_argument("--pdal", help="PDAL's program; without it, SMRF is left out")
+    parser.add_argument("--density", type=float, help="score copies that are like an old scan of so many points per m²")
     parser.add_argument("--minutes", type=float, default=2)
     parser.add_argument("--copies", type=int, default=25)
     parser.add_argument("--rounds", type=int, default=2)

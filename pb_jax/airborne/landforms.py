@@ -24,13 +24,14 @@ def _wave(along: np.ndarray, rng: Rng, length: float) -> np.ndarray:
     return np.sin(along * (1 / length) + rng.uniform(0, 7))
 
 
-def _bumps(u: np.ndarray, v: np.ndarray, rng: Rng, least: float, most: float) -> np.ndarray:
+def bumps(u: np.ndarray, v: np.ndarray, rng: Rng, least: float, most: float) -> np.ndarray:
+    """Hills and hollows from −1 to 1, whose wavelength is 2π times something from `least` to `most` metres."""
     return _wave(u, rng, rng.uniform(least, most)) * _wave(v, rng, rng.uniform(least, most))
 
 
-def hillside(u: np.ndarray, v: np.ndarray, rng: Rng, steepest: float) -> np.ndarray:
-    """A slope of up to the gradient `steepest`, with folds across it."""
-    length = rng.uniform(8, 40)
+def hillside(u: np.ndarray, v: np.ndarray, rng: Rng, steepest: float, *, gentle: bool) -> np.ndarray:
+    """A slope of up to the gradient `steepest`, with folds across it. `gentle` folds leave a roof nearly plane."""
+    length = rng.uniform(40, 80) if gentle else rng.uniform(8, 40)
     return steepest * rng.random() ** 2 * u + rng.uniform(0, 0.3 * steepest) * length * _wave(v, rng, length)
 
 
@@ -71,10 +72,8 @@ def _headland(u: np.ndarray, v: np.ndarray, rng: Rng, radius: float) -> np.ndarr
     a = u + 0.3 * size * rng.random() * _wave(v, rng, size * rng.uniform(0.25, 0.7))
     b = v * rng.uniform(0.6, 1.6) + 0.3 * size * rng.random() * _wave(u, rng, size * rng.uniform(0.25, 0.7))
     outward = np.hypot(a, b) if rng.random() < 0.6 else np.maximum(np.abs(a), np.abs(b))
-    inward = size - outward + rng.uniform(0, 1.5) * _bumps(u, v, rng, 1.5, 5)
-    top = height * (1 + rng.uniform(0.03, 0.3) * _bumps(u, v, rng, 8, 30)) + rng.uniform(0, 0.5) * _bumps(
-        a, b, rng, 2, 6
-    )
+    inward = size - outward + rng.uniform(0, 1.5) * bumps(u, v, rng, 1.5, 5)
+    top = height * (1 + rng.uniform(0.03, 0.3) * bumps(u, v, rng, 8, 30)) + rng.uniform(0, 0.5) * bumps(a, b, rng, 2, 6)
     top -= rng.uniform(0, 0.2) * height * np.exp(-np.abs(inward) / 5)
     scree = np.clip(height * rng.uniform(0, 0.4) + inward * rng.uniform(0.15, 0.7), 0, 0.4 * height)
     return np.maximum(np.minimum(inward * between(rng, 1, 8), top), scree) * (1 if rng.random() < 0.8 else -1)

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import NonNegativeFloat
 
 from pb_jax.airborne import landforms
+from pb_jax.airborne.earthworks import with_bridge, with_clearing, with_wall
 from pb_jax.airborne.landforms import Rng, between, random_frame
 from pb_jax.airborne.structures import LasClasses, with_buildings
 from pb_jax.config.settings import Fraction
@@ -13,8 +14,10 @@ from pb_jax.data.crops import Crop
 from pb_jax.errors import InputError
 
 _HILLSIDES = 0.6  # the share of crops that `slope` acts on
-_MOST_OUTLIERS = 60
-_BUILT_UP = 0.02  # a crop with this share of building points keeps its smooth ground
+_MOST_OUTLIERS, _MOST_WALLS = 60, 3
+_BUILT_UP = (
+    0.02  # a crop with this share of building points gets no landforms, which would make its roofs look like rock
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,9 @@ class Landscape:
     classes: LasClasses | None = None
     slope: NonNegativeFloat = 0.0  # the steepest gradient of a generated hillside
     landforms: Fraction = 0.0  # the chance of terraces, a bank, a cliff or a headland; a third as often, of rocks
+    clearings: Fraction = 0.0  # the chance that open country loses most of its plants
+    walls: Fraction = 0.0  # the chance of a retaining wall, and after each of a further one
+    bridges: Fraction = 0.0  # the chance of a cutting with a bridge over it
     towns: Fraction = 0.0  # the chance of generated houses
     halls: Fraction = 0.0  # the chance of a generated hall, of up to 120 m
     noise: NonNegativeFloat = 0.0  # metres; the greatest deviation of the noise on z
@@ -45,7 +51,16 @@ class Landscape:
         radius = float(np.abs(crop.points[crop.own, :2]).max())
         crop, hall = replace(crop, points=crop.points.copy()), happens(self.halls)
         if not hall:  # it needs level ground
-            self._reshape_ground(crop, rng, radius)
+            built_up = self.classes.building >= 0 and (crop.labels == self.classes.building).mean() > _BUILT_UP
+            if not built_up and happens(self.clearings):
+                crop = with_clearing(crop, rng, self.classes)
+            if happens(self.bridges):
+                crop = with_bridge(crop, rng, self.classes, radius)
+            for _ in range(_MOST_WALLS):
+                if not happens(self.walls):
+                    break
+                crop = with_wall(crop, rng, self.classes, radius)
+            self._reshape_ground(crop.points, rng, radius, built_up)
         if hall or happens(self.towns):
             crop = with_buildings(crop, rng, self.classes, radius, hall=hall)
         if self.noise:
@@ -57,12 +72,10 @@ class Landscape:
             crop.points[moved] += np.array([[*rng.normal(0, 0.1, 2), rng.uniform(-0.15, 0.15)]])
         return _with_outliers(crop, rng, self.classes) if happens(self.outliers) and crop.own.any() else crop
 
-    def _reshape_ground(self, crop: Crop, rng: Rng, radius: float) -> None:
-        points, building = crop.points, self.classes.building if self.classes else -1
+    def _reshape_ground(self, points: np.ndarray, rng: Rng, radius: float, built_up: bool) -> None:
         if self.slope and rng.random() < _HILLSIDES:
-            points[:, 2] += landforms.hillside(*random_frame(points, rng), rng, self.slope)
-        built_up = building >= 0 and (crop.labels == building).mean() > _BUILT_UP
-        if self.landforms and rng.random() < self.landforms * (0.6 if built_up else 1):
+            points[:, 2] += landforms.hillside(*random_frame(points, rng), rng, self.slope, gentle=built_up)
+        if self.landforms and not built_up and rng.random() < self.landforms:
             points[:, 2] += landforms.landform(*random_frame(points, rng), rng, radius)
         if self.landforms and not built_up and rng.random() < self.landforms / 3:
             points[:, 2] += sum(landforms.rocks(*random_frame(points, rng), rng) for _ in range(2))

@@ -19,19 +19,22 @@ _MOST_HOUSES = 80
 _MOST_RISE = 12.0  # of the ground under a hall
 _CLEARANCE = 0.3  # what is this far above a new roof may stay, as a crown over it
 _NOISE = 0.02
+_ONE_BAY = 1e3  # wider than any roof
 
 
 class LasClasses(NamedTuple):
-    """The indices of the classes with LAS's codes 2, 6 and 7; −1 for one that the model lacks."""
+    """The labels that have LAS's codes 2, 6, 7, 1 and 17; −1 for one that the model lacks."""
 
     ground: int
     building: int
     noise: int
+    other: int = -1
+    bridge: int = -1  # may be a partial label
 
     @staticmethod
     def of(table: ClassTable) -> "LasClasses":
         """Find those classes in a model's table."""
-        return LasClasses(*table.indices(np.array([2, 6, 7])).tolist())
+        return LasClasses(*table.indices(np.array([2, 6, 7, 1])).tolist(), int(table.labels(np.array([17]))[0]))
 
     @property
     def has_buildings(self) -> bool:
@@ -50,14 +53,23 @@ class _Roofs:
     def _index(self, along: np.ndarray) -> np.ndarray:
         return np.clip((along + self._reach) / self._pixel, 0, len(self._axis) - 1).astype(np.int32)
 
-    def add(self, middle: np.ndarray, half: np.ndarray, eaves: float, pitch: float = 0.0, hipped: bool = False) -> None:
-        """Add a box whose ridge runs along its longer side."""
+    def add(
+        self,
+        middle: np.ndarray,
+        half: np.ndarray,
+        eaves: float,
+        pitch: float = 0.0,
+        hipped: bool = False,
+        bay: float = _ONE_BAY,
+    ) -> None:
+        """Add a box whose ridges run along its longer side, a `bay` apart."""
         rows, columns = (slice(*self._index(middle[axis] + half[axis] * np.array([-1, 1]))) for axis in (0, 1))
         x, y = (
             half[0] - np.abs(self._axis[rows, None] - middle[0]),
             half[1] - np.abs(self._axis[None, columns] - middle[1]),
         )
         inward = np.minimum(x, y) if hipped else x if half[0] < half[1] else y
+        inward = np.minimum(inward % bay, bay - inward % bay)
         self._heights[rows, columns] = np.maximum(self._heights[rows, columns], eaves + pitch * inward)
 
     def at(self, u: np.ndarray, v: np.ndarray) -> np.ndarray:
@@ -70,9 +82,9 @@ def _half_sides(rng: Rng, least: float, most: float) -> np.ndarray:
 
 
 def _add_building(roofs: _Roofs, middle: np.ndarray, half: np.ndarray, eaves: float, hall: bool, rng: Rng) -> None:
-    flat = rng.random() < (0.8 if hall else 0.5)
-    pitch = rng.uniform(0, 0.06) if flat else min(rng.uniform(0.15, 1.1), 5 / half.min())
-    roofs.add(middle, half, eaves, pitch, hipped=rng.random() < 0.3)
+    flat, bay = rng.random() < (0.6 if hall else 0.5), rng.uniform(6, 25) if hall and rng.random() < 0.6 else _ONE_BAY
+    pitch = rng.uniform(0, 0.06) if flat else min(rng.uniform(0.15, 1.1), 5 / min(half.min(), bay / 2))
+    roofs.add(middle, half, eaves, pitch, rng.random() < 0.3, bay)
     for _ in range(rng.integers(12 if hall else 2)):  # wings, stairwells and plant rooms
         roofs.add(
             middle + rng.uniform(-1, 1, 2) * half, _half_sides(rng, 0.7, 6 if hall else 3), eaves + rng.uniform(-1, 2.5)
@@ -113,10 +125,17 @@ def _lifted(
     points, new_labels, rows, stay = crop.points.copy(), crop.labels.copy(), crop.rows.copy(), np.ones(len(crop), bool)
     points[covered[lifted], 2], new_labels[covered[lifted]] = height[lifted], classes.building
     stay[covered[~untouched & ~lifted]] = False
-    if len(single := covered[total <= 1]):  # a roof gives one echo, even where a tree has stood
-        rows[covered[lifted & (total > 1)]] = rows[rng.choice(single, (lifted & (total > 1)).sum())]
+    rows[covered[lifted]] = with_one_echo(crop, covered[lifted], rng)  # even where a tree has stood
     blank = crop.blank | {"rgb"}  # a generated roof has the colours of the ground that it was lifted from
     return replace(crop, points=points, labels=new_labels, rows=rows, blank=blank).taken(np.flatnonzero(stay))
+
+
+def with_one_echo(crop: Crop, kept: np.ndarray, rng: Rng) -> np.ndarray:
+    """Return rows of the scene for the points `kept` [n], in which those with several echoes take another's fields."""
+    rows, several = crop.rows[kept], _echoes(crop, kept)[1] > 1
+    if not several.all():
+        rows[several] = rng.choice(rows[~several], several.sum())
+    return rows
 
 
 def _echoes(crop: Crop, kept: np.ndarray) -> list[np.ndarray]:

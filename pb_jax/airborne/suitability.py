@@ -15,7 +15,7 @@ _MOST = 0.4  # of a class's points must look the part; a building also has walls
 _LEVEL = 0.5  # |n_z| of a roof that slopes by 60°
 _SMOOTH = 0.25  # cells off the plane
 # Features that follow a point when it is lifted onto a roof, or for colour are blanked.
-_FOLLOWING = {"one", "elevation", "height", "relief", "shape", "intensity", "returns", "echoes", "rgb"}
+_FOLLOWING = {"one", "elevation", "climb", "height", "relief", "shape", "intensity", "returns", "echoes", "rgb"}
 
 
 def suit_buildings(data: DataSettings, crops: Iterable[Crop]) -> bool:

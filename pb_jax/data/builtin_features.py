@@ -7,7 +7,7 @@ import numpy as np
 from pb_jax.data.augment import map_directions
 from pb_jax.data.distort import recolour
 from pb_jax.data.features import CropView, Feature
-from pb_jax.geometry.lowest_surface import SCALES
+from pb_jax.geometry.lowest_surface import CLIMBS, SCALES
 from pb_jax.geometry.normals import fit_planes, orient_normals
 from pb_jax.geometry.radius import NEAREST, radius_neighbors
 from pb_jax.geometry.relief import floor_of, heights_above_ground
@@ -51,6 +51,10 @@ def _echoes(view: CropView) -> np.ndarray:
 
 def _elevation(view: CropView) -> np.ndarray:
     return np.arcsinh(view.surroundings.lowest.heights(view.points) * np.float32(6)) / 2
+
+
+def _climb(view: CropView) -> np.ndarray:
+    return np.arcsinh(view.surroundings.lowest.climbs(view.points) * np.float32(2)) / 2
 
 
 def height(view: CropView, at_least: np.ndarray | float = -np.inf) -> np.ndarray:
@@ -111,6 +115,7 @@ FEATURES = {
     "returns": Feature(2, _returns, ECHOES, portable=True),
     "echoes": Feature(3, _echoes, ECHOES, portable=True),
     "elevation": Feature(SCALES, _elevation, portable=True),
+    "climb": Feature(len(CLIMBS), _climb, portable=True),
     "height": Feature(1, height),
     "relief": Feature(len(_RELIEF_WINDOWS), relief),
     "shape": Feature(3, _shape),

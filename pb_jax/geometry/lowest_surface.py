@@ -5,10 +5,13 @@ Lengths are in pixels. The origin of the coordinates must be a multiple of four 
 
 import numpy as np
 
+from pb_jax.geometry.climbs import least_climbs
 from pb_jax.geometry.jit import kernel
 from pb_jax.geometry.relief import eroded
 
 SCALES = 5  # openings of 1, 5, 15, 44 and 124 pixels
+CLIMBS = ((2, 1.0), (4, 0.75), (4, 2.25))  # the side of a square, and the highest step between two that is no climb
+_TOLL = 0.004  # for each pixel of a walk
 _PIT_ROUNDS = 3
 _EMPTY = np.float32(np.inf)
 
@@ -33,10 +36,28 @@ class LowestSurface:
         coarse = _without_pits(_pooled(fine, 4))
         self._fine = np.stack([fine, _opened(fine, 2), _opened(fine, 7)], axis=-1)
         self._coarse = np.stack([_opened(coarse, 5), _opened(coarse, 15)], axis=-1)
+        self._squares, self._walked = {2: _pooled(fine, 2), 4: coarse}, None
 
     def heights(self, points: np.ndarray) -> np.ndarray:
         """Return how many pixels [n, SCALES] each of `points` [n, 3] lies above the surface, narrowest window first."""
         return _heights(points, self._pixel, self._corner, self._fine, self._coarse)
+
+    def climbs(self, points: np.ndarray) -> np.ndarray:
+        """Return how many pixels [n, 3] of steep steps lead from the widest opening up to each of `points` [n, 3]."""
+        if self._walked is None:
+            self._walked = np.stack([self._walked_to(side, step) for side, step in CLIMBS], axis=-1)
+        return _heights_over(points, self._pixel, self._corner, self._walked)
+
+    def _walked_to(self, side: int, step: float) -> np.ndarray:
+        """The level that one reaches without climbing, for each square of 2 × 2 pixels."""
+        surface = self._squares[side]
+        with np.errstate(invalid="ignore"):  # where a square is empty
+            start = np.maximum(surface - _finer(self._coarse[..., -1], 4 // side), 0)
+            return _finer(surface - least_climbs(surface, start, step, _TOLL * side), side // 2)
+
+
+def _finer(raster: np.ndarray, factor: int) -> np.ndarray:
+    return raster.repeat(factor, axis=0).repeat(factor, axis=1)
 
 
 @kernel
@@ -119,5 +140,20 @@ def _heights(points: np.ndarray, pixel: float, corner: np.ndarray, fine: np.ndar
             surface = coarse[a >> 2, b >> 2, scale - 3] if scale > 2 else fine[a, b, scale]
             if abs(surface) < _EMPTY:
                 height = points[i, 2] / pixel - surface
+            heights[i, scale] = height
+    return heights
+
+
+@kernel
+def _heights_over(points: np.ndarray, pixel: float, corner: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Heights [n, S] over rasters [A, B, S] of 2 × 2 pixels. A square without a level gives the last one's height."""
+    heights = np.empty((len(points), levels.shape[2]), np.float32)
+    for i in range(len(points)):
+        a = min(max(int(np.floor(points[i, 0] / pixel)) - corner[0] >> 1, 0), levels.shape[0] - 1)
+        b = min(max(int(np.floor(points[i, 1] / pixel)) - corner[1] >> 1, 0), levels.shape[1] - 1)
+        height = np.float32(0)
+        for scale in range(levels.shape[2] - 1, -1, -1):
+            if abs(levels[a, b, scale]) < _EMPTY:
+                height = points[i, 2] / pixel - levels[a, b, scale]
             heights[i, scale] = height
     return heights

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
+from pb_jax.ops.fusion import product
 from pb_jax.ops.masked import NORM_EPSILON, masked_normalize
 from pb_jax.shapes import Array
 
@@ -90,7 +91,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Float[Array, "*rows channels"]) -> Float[Array, "*rows outputs"]:
         kernel = self.param("kernel", gaussian(math.sqrt(self.gain / x.shape[-1])), (x.shape[-1], self.features))
-        y = x.reshape(-1, x.shape[-1]) @ kernel.astype(x.dtype)
+        y = product(x.reshape(-1, x.shape[-1]), kernel)
         if self.use_bias:
             y += self.param("bias", lambda _: np.zeros(self.features, np.float32))[None].astype(x.dtype)
         return y.reshape(*x.shape[:-1], self.features)

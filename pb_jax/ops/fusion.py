@@ -1,4 +1,4 @@
-"""Two ways to write a computation that change no value, but much of what XLA makes of it."""
+"""Ways to write a computation that change no value, but much of what XLA makes of it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +17,32 @@ def computed_once(x: Real[Array, "*shape"]) -> Float[Array, "*shape"]:
     divisor is one, in a form that the simplifier does not see through.
     """
     return x / jnp.where(jnp.isnan(x), x, 1)
+
+
+@jax.custom_vjp
+def _product(x: Array, weights: Array) -> Array:
+    return x @ weights
+
+
+def _product_backward(saved: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
+    x, weights = saved
+    # XLA's fast CPU kernels take no transposed left operand, and the barrier keeps it from making one. That saves
+    # a twentieth of the default model's step. For the papers' wide layers, the copy costs what the product saves.
+    to_weights = jax.lax.platform_dependent(
+        x, grad, cpu=lambda x, grad: jax.lax.optimization_barrier(x.T) @ grad, default=lambda x, grad: x.T @ grad
+    )
+    return grad @ weights.T, to_weights
+
+
+_product.defvjp(lambda *args: (_product(*args), args), _product_backward)
+
+
+@jax.jit
+def product(
+    x: Float[Array, "rows channels"], weights: Float[Array, "channels outputs"]
+) -> Float[Array, "rows outputs"]:
+    """Return `x @ weights` in the type of `x`."""
+    return _product(x, weights.astype(x.dtype))
 
 
 def per_pack(function: Callable[..., Any], *arrays: Shaped[Array, "packs ..."]) -> Any:
