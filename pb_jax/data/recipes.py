@@ -30,7 +30,9 @@ class Pyramid:
         if into not in self._trees:
             self._trees[into] = KDTree(self.points[into])
         if (known := self._tables.get((level, into))) is None or known.shape[1] < count:
-            known = self._tables[level, into] = self._trees[into].query(self.points[level], count)
+            tree = self._trees[into]
+            known = tree.neighbors(count) if level == into else tree.query(self.points[level], count)
+            self._tables[level, into] = known
         return known[:, :count]
 
 

@@ -5,6 +5,8 @@ import numpy as np
 from pb_jax.geometry.jit import inlined, kernel, over_slices
 
 _LEAF = 24
+_SLOTS = 8  # of a list of neighbours, which `_neighbors` updates in one unrolled pass
+_NONE = 2**63 - 1
 
 
 class KDTree:
@@ -24,6 +26,12 @@ class KDTree:
             _query(self.points, self.order, self._nodes, self._boxes, queries[rows], limit, table[rows])
 
         over_slices(search, len(queries), workers)
+        return table
+
+    def neighbors(self, k: int) -> np.ndarray:
+        """Return what `query` would for the tree's own points, two to three times as fast. Ties may fall otherwise."""
+        table = np.empty((len(self.points), k), np.int32)
+        _neighbors(self.points, self.order, self._nodes, self._boxes, (1 << len(table).bit_length()) - 1, table)
         return table
 
     def nearest_other(self, labels: np.ndarray, differ: np.ndarray, rows: np.ndarray, radius: float) -> np.ndarray:
@@ -134,6 +142,75 @@ def _query(
             table[i, slot] = order[best_at[slot]] if best_at[slot] >= 0 else len(points)
 
 
+@inlined
+def _bits(x: float, y: float, z: float) -> int:
+    """The squared length as an integer. Those of positive floats sort as the floats do."""
+    return np.float64(x * x + y * y + z * z).view(np.int64)  # type: ignore[return-value]
+
+
+@kernel
+def _neighbors(
+    points: np.ndarray, order: np.ndarray, nodes: np.ndarray, boxes: np.ndarray, low: int, table: np.ndarray
+) -> None:
+    """Search for all points of a leaf at once, each in a lane of the processor's vectors, and without branches.
+
+    A candidate's key is its `_bits`, with its index in the bits `low`. Minima and maxima sort it into each lane's list.
+    """
+    k, stack = table.shape[1], np.empty(nodes[-1, 3] + 2, np.uint64)
+    x, y, z, key = np.empty(_LEAF), np.empty(_LEAF), np.empty(_LEAF), np.empty(_LEAF, np.int64)
+    best = np.empty((-(-k // _SLOTS), _SLOTS * _LEAF), np.int64)  # flat rows, so that all offsets are constants
+    worst = best.reshape(-1, _LEAF)[k - 1]
+    for leaf in np.flatnonzero(nodes[:, 2] == 0):
+        start, count = nodes[leaf, 0], nodes[leaf, 1] - nodes[leaf, 0]
+        for lane in range(_LEAF):
+            i = start + min(lane, count - 1)
+            x[lane], y[lane], z[lane] = points[i, 0], points[i, 1], points[i, 2]
+        best[:], stack[0], top = _NONE, 0, int(count > 0)
+        while top:
+            top -= 1
+            node, near = stack[top], False
+            x0, y0, z0, x1, y1, z1 = (
+                boxes[node, 0],
+                boxes[node, 1],
+                boxes[node, 2],
+                boxes[node, 3],
+                boxes[node, 4],
+                boxes[node, 5],
+            )
+            for lane in range(_LEAF):
+                a, b, c = x[lane], y[lane], z[lane]
+                outside = _bits(a - min(max(a, x0), x1), b - min(max(b, y0), y1), c - min(max(c, z0), z1))
+                near |= (outside | low) < worst[lane]
+            if not near:
+                continue
+            if nodes[node, 2]:
+                top = _pushed(stack, top, boxes, nodes[node, 2], x[count // 2], y[count // 2], z[count // 2])
+                continue
+            for j in range(np.uint64(nodes[node, 0]), np.uint64(nodes[node, 1])):
+                a, b, c = points[j, 0], points[j, 1], points[j, 2]
+                for lane in range(_LEAF):
+                    key[lane] = _bits(x[lane] - a, y[lane] - b, z[lane] - c) & ~low | np.int64(j)
+                for part in range(len(best)):
+                    for lane in range(_LEAF):
+                        passed = key[lane]
+                        for slot in range(_SLOTS):
+                            held = best[part, slot * _LEAF + lane]
+                            best[part, slot * _LEAF + lane], passed = min(held, passed), max(held, passed)
+                        key[lane] = passed
+        for lane in range(count):
+            for slot in range(k):
+                found = best[slot // _SLOTS, slot % _SLOTS * _LEAF + lane]
+                table[order[start + lane], slot] = len(points) if found == _NONE else order[found & low]
+
+
+@inlined
+def _pushed(stack: np.ndarray, top: int, boxes: np.ndarray, child: int, x: float, y: float, z: float) -> int:
+    """Put a node's two children on the stack, the nearer one last, and return the new `top`."""
+    second = _box_distance(boxes, np.uint64(child), x, y, z) > _box_distance(boxes, np.uint64(child + 1), x, y, z)
+    stack[top], stack[top + 1] = child + 1 - second, child + second
+    return top + 2
+
+
 @kernel
 def _only_labels(labels: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """The one label of each node's points; −1 if they have none, and −2 if they have several."""
@@ -168,12 +245,8 @@ def _nearest_other(
                 continue
             if _box_distance(boxes, node, x, y, z) >= best:
                 continue
-            child = nodes[node, 2]
-            if child:
-                second = _box_distance(boxes, np.uint64(child), x, y, z) > _box_distance(
-                    boxes, np.uint64(child + 1), x, y, z
-                )
-                stack[top], stack[top + 1], top = child + 1 - second, child + second, top + 2
+            if nodes[node, 2]:
+                top = _pushed(stack, top, boxes, nodes[node, 2], x, y, z)
                 continue
             for j in range(nodes[node, 0], nodes[node, 1]):
                 squared = (points[j, 0] - x) ** 2 + (points[j, 1] - y) ** 2 + (points[j, 2] - z) ** 2

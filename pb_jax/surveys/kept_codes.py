@@ -20,9 +20,9 @@ from pb_jax.system.wording import listed
 KeepCodes = str | int | Iterable[int | str] | None  # as "9,64-70", [9, 17], range(64, 71) or "none"
 Fields = dict[str, np.ndarray]
 
-# `row` is the point's place among those that take part, or −1.
-_MEMORY_BYTES = 160 << 20  # of notes, at 9 bytes a point; more go to a scratch file
-_POINT = np.dtype([("row", "i4"), ("code", "i4"), ("kept", "?")])
+_MEMORY_BYTES = 160 << 20  # of notes, at 10 bytes a point; more go to a scratch file
+# `skipped` counts the earlier points that take no part. Most notes are all zeros, and a chunk of such is not written.
+_POINT = np.dtype([("skipped", "i4"), ("code", "i4"), ("kept", "?"), ("left_out", "?")])
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,11 @@ class KeptCodes:
         Integer fields hold class codes, and get the kept ones. Other fields are zero for a point that took no part.
         """
         self._notes.seek(rows.start * _POINT.itemsize)
-        points = np.frombuffer(self._notes.read((rows.stop - rows.start) * _POINT.itemsize), _POINT)
-        used = points["row"] >= 0
-        first = int(points["row"][used.argmax()]) if used.any() else 0
+        size = (rows.stop - rows.start) * _POINT.itemsize
+        if not (notes := self._notes.read(size)):
+            return predict(rows)
+        points = np.frombuffer(notes.ljust(size, b"\0"), _POINT)
+        used, first = ~points["left_out"], rows.start - int(points["skipped"][0])
         fields = {}
         for name, values in predict(slice(first, first + int(used.sum()))).items():
             fields[name] = np.zeros(len(points), values.dtype)
@@ -111,23 +113,23 @@ class KeptCodes:
             say(f"{self._whole.name}: {counts.total():,} points {what}: {each}")
 
     def _chunks(self) -> Iterator[PointCloud]:
-        total = used_before = 0
+        total = skipped = 0
         kept, left_out, replaced = Counter[int](), Counter[int](), Counter[int]()
-        self._notes.seek(0)
         for chunk in self._whole.chunks():
-            points, used = np.zeros(len(chunk), _POINT), takes_part(self._whole, chunk, self._judged)
-            points["row"] = np.where(used, used_before + np.cumsum(used) - 1, -1)
+            unused = ~takes_part(self._whole, chunk, self._judged)
+            codes = keeps = np.zeros(len(chunk), bool)
             if LABEL in chunk.fields:
-                points["code"] = codes = chunk.fields[LABEL]
-                other = has_other_class(self._whole, chunk, self._classes)
+                codes, other = chunk.fields[LABEL], has_other_class(self._whole, chunk, self._classes)
                 keeps = other & (self._rule.other_classes and has_las_codes(self._whole, chunk))
                 for first, last in self._rule.ranges:
                     keeps |= (codes >= first) & (codes <= last)
-                points["kept"] = keeps | ~used
-                kept += count_codes(codes[keeps & used])
-                left_out += count_codes(codes[~used])
-                replaced += count_codes(codes[other & ~points["kept"]])
-            self._notes.write(points.data)
-            total, used_before = total + len(chunk), used_before + int(used.sum())
+                kept += count_codes(codes[keeps & ~unused])
+                left_out += count_codes(codes[unused])
+                replaced += count_codes(codes[other & ~keeps & ~unused])
+            if skipped or (keeps | unused).any():
+                notes = np.rec.fromarrays([skipped + np.cumsum(unused) - unused, codes, keeps | unused, unused], _POINT)
+                self._notes.seek(total * _POINT.itemsize)
+                self._notes.write(notes.data)
+            total, skipped = total + len(chunk), skipped + int(unused.sum())
             yield chunk
         self.points, self._kept, self._left_out, self._replaced = total, kept, left_out, replaced

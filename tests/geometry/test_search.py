@@ -29,6 +29,14 @@ def test_knn_matches_scipy(seed, radius):
     np.testing.assert_allclose(distances(queries, sources, KDTree(sources).query(queries, 7, radius)), expected)
 
 
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("k", [1, 8, 19])
+def test_a_clouds_own_neighbors_match_scipy(seed, k):
+    points = cloud(seed)
+    expected, _ = cKDTree(points).query(points, range(1, k + 1))
+    np.testing.assert_allclose(distances(points, points, KDTree(points).neighbors(k)), expected)
+
+
 def test_threads_change_nothing():
     points = np.random.default_rng(0).random((70_000, 3))
     tree = KDTree(points)
