@@ -1,6 +1,6 @@
-"""Checks a GPU's results against the reference values, and measures it. Needs no network and no data.
+"""Checks a GPU's results against the reference values, and measures it. Needs no network.
 
-    python benchmarks/device_check.py [--peer CHECKOUT]
+    python benchmarks/device_check.py [--peer CHECKOUT] [--tile LAZ] [--rooms CHECKOUT]
 
 Run it from a checkout, with the `dev` extra installed. `--platform cpu --points 8000` tries it without a GPU.
 """
@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,9 +20,11 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 import workloads
+from airborne import write_copies
+from rooms import real_rooms
 from worker import worker
 
-from pb_jax import write_cloud
+import pb_jax
 from pb_jax.datasets import synthetic
 from pb_jax.system.devices import COMPILER_OPTIONS
 
@@ -35,16 +38,21 @@ def _python(*arguments: Any, **environment: str) -> int:
 
 
 def _trainings(home: Path, crops: float) -> dict[str, list]:
-    """Arguments of `pb-jax train`: live on all cores, and from stored tensors on two."""
+    """Arguments of `pb-jax train`: the paper's KPConv and the default model, on all cores and on two."""
     options = ["--config", workloads.config("s3dis_kpconv"), "--set", f"batch.crops={crops}"]
     for seed in range(4):
-        write_cloud(home / "rooms" / f"{seed}.ply", synthetic.make_room(seed))
+        pb_jax.write_cloud(home / "rooms" / f"{seed}.ply", synthetic.make_room(seed))
     _python("pb_jax", "prepare", home / "rooms", "--out", home / "prepared", "--batches", 32, *options)
-    return {"live": [home / "rooms", *options], "stored": [home / "prepared", *options]}
+    return {
+        "kpconv_all_cores": [home / "rooms", *options],
+        "kpconv_stored_2_cores": [home / "prepared", *options, "--threads", 2],
+        "default_all_cores": [home / "rooms"],
+        "default_2_cores": [home / "rooms", "--threads", 2],
+    }
 
 
-def _train(arguments: list, out: Path, steps: int) -> list[dict[str, float]]:
-    length = ["--steps", steps, "--set", f"train.log_every={max(steps // 5, 1)}"]
+def _train(arguments: list, out: Path, steps: int, log_every: int) -> list[dict[str, float]]:
+    length = ["--steps", steps, "--set", f"train.log_every={log_every}"]
     if _python("pb_jax", "train", *arguments, "--out", out, *length):
         raise RuntimeError(f"training into {out} failed")
     return [json.loads(line) for line in (out / "metrics.jsonl").read_text().splitlines()]
@@ -62,12 +70,34 @@ def _timed(ask: Callable[[str], Any]) -> dict[str, float]:
     return times | {"peak_gb": round(ask("peak") / 1e9, 2)}
 
 
+def _labelling(tile: Path, home: Path, points: int) -> dict[str, float]:
+    """Label copies of `tile` from LAZ to LAZ, start-up included. The first of two rounds compiles."""
+    count = write_copies(tile, home / "in.laz", -(-points // len(pb_jax.read_cloud(tile))))
+    for name in ("cold.laz", "warm.laz"):
+        started = time.perf_counter()
+        if _python("pb_jax", "predict", "airborne", home / "in.laz", "--out", home / name, "-q"):
+            raise RuntimeError("labelling failed")
+    return {"points": count, "million_a_second": round(count / (time.perf_counter() - started) / 1e6, 2)}
+
+
+def _accuracy(name: str, checkout: Path, home: Path, steps: int) -> dict[str, float]:
+    """Train the config `name` on the real rooms, with its schedule squeezed into `steps`, and score it."""
+    training, validation = real_rooms(checkout)
+    changes = {"data.holdout": (), "train.validations": 1}
+    run = pb_jax.train(training, home / name, config=workloads.config(name), overrides=changes, steps=steps)
+    scores = pb_jax.evaluate(run, validation, radius=0.1)
+    return {"miou": scores["miou"], "miou_boundary": scores["boundary"]["miou_boundary"]}
+
+
 def main(
     peer: Annotated[Path | None, typer.Option(exists=True, help="A clone of the authors' repository.")] = None,
+    tile: Annotated[Path | None, typer.Option(exists=True, help="An airborne LAZ file, to time labelling.")] = None,
+    rooms: Annotated[Path | None, typer.Option(exists=True, help="A checkout of T0M0F/pointnet, to train on.")] = None,
+    room_steps: Annotated[int, typer.Option(min=1, help="The length of each of the two runs on those.")] = 5000,
     platform: Annotated[str, typer.Option(help="gpu or cpu.")] = "gpu",
     points: Annotated[int, typer.Option(min=1000, help="About this many in a batch.")] = 60_000,
 ) -> None:
-    # Only child processes touch the device, and none reserves all of its memory.
+    # Several processes share the device, so none may reserve all of its memory.
     os.environ |= {
         "JAX_PLATFORMS": "cuda,cpu" if platform == "gpu" else "cpu",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -82,9 +112,9 @@ def main(
         flags = " ".join(f"--{name}={str(value).lower()}" for name, value in COMPILER_OPTIONS.items())
         exact = {"JAX_DEFAULT_MATMUL_PRECISION": "highest", "XLA_FLAGS": flags}
         tests = pool.submit(_python, "pytest", "-q", "-n", 3, *REFERENCE_TESTS, **exact)
-        rooms = workloads.rooms(None)
-        crops = round(6 * points / workloads.workload("s3dis_kpconv", rooms).batch.sizes[0], 1)
-        workload = workloads.workload("s3dis_kpconv", rooms, {"batch.crops": crops})
+        generated = workloads.rooms(None)
+        crops = round(6 * points / workloads.workload("s3dis_kpconv", generated).batch.sizes[0], 1)
+        workload = workloads.workload("s3dis_kpconv", generated, {"batch.crops": crops})
         report("points", int(workload.batch.levels[0].mask.sum()))
         sides = {}
         for precision in ("float32", "bfloat16"):
@@ -95,8 +125,8 @@ def main(
 
         # Compiling takes far longer than measuring, so all of it happens at once, and the measuring in turn.
         warming: list[Future] = [pool.submit(_timed, ask) for ask in sides.values()]
-        trainings = _trainings(home, crops)
-        warming += [pool.submit(_train, arguments, home / f"warm-{kind}", 1) for kind, arguments in trainings.items()]
+        trainings, log_every = _trainings(home, crops), 100 if platform == "gpu" else 2
+        warming += [pool.submit(_train, own, home / f"warm-{kind}", 1, log_every) for kind, own in trainings.items()]
         for job in warming:
             job.result()
         report("matches_reference", tests.result() == 0)
@@ -105,8 +135,12 @@ def main(
             report(name, own_times)
         if peer:
             report("speed_up", {job: round(times["authors"][job] / times["float32"][job], 1) for job in _JOBS})
-        for kind, limit in {"live": [], "stored": ["--threads", 2]}.items():
-            report(kind, _pace(_train(trainings[kind] + limit, home / kind, 500 if platform == "gpu" else 10)))
+        for kind, arguments in trainings.items():
+            report(kind, _pace(_train(arguments, home / kind, 6 * log_every, log_every)))
+        if tile:
+            report("labelling", _labelling(tile, home, 1000 * points))
+        for name in ("s3dis_kpconv", "s3dis_kpconv_baseline") if rooms else ():
+            report(name, _accuracy(name, rooms, home, room_steps))
     raise typer.Exit(tests.result())
 
 

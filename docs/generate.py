@@ -16,7 +16,7 @@ from pb_jax import models, ops
 from pb_jax.airborne import presets
 from pb_jax.airborne.landscape import Landscape
 from pb_jax.config import Settings
-from pb_jax.config.defaults import DEFAULTS, ON_CELLS, ON_RAW_POINTS
+from pb_jax.config.defaults import DEFAULTS
 from pb_jax.config.settings import flattened
 from pb_jax.evaluation import metrics
 from pb_jax.models import choice
@@ -70,17 +70,17 @@ def _shown(value: Any) -> str:
 def _default(name: str, stated: Any) -> str:
     """The default of a setting, which may depend on the preset and on whether the model labels raw points."""
 
-    def by_preset(of_model: dict[str, Any]) -> str:
+    def by_preset(raw_points: bool) -> str:
         own = getattr(Landscape, name.removeprefix("augment."), None)
         own = False if name == "data.roofs" else None if name in ("augment.towns", "augment.halls") else own
-        airborne, other = (_shown((presets.DEFAULTS[one] | of_model).get(name, own)) for one in ("airborne", "generic"))
+        airborne, other = (_shown(presets.defaults(one, raw_points).get(name, own)) for one in ("airborne", "generic"))
         return other if airborne == other else f"{airborne} if airborne, else {other}"
 
     if name in ("train.steps", "train.minutes"):
         return "unset"
     if stated is not None:
         return _shown(stated)
-    raw, cells = by_preset(ON_RAW_POINTS), by_preset(ON_CELLS)
+    raw, cells = by_preset(True), by_preset(False)
     return raw if raw == cells else f"{raw} on raw points; on cells {cells}"
 
 

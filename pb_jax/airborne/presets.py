@@ -11,6 +11,7 @@ from pb_jax.airborne.landscape import Landscape
 from pb_jax.airborne.structures import LasClasses
 from pb_jax.airborne.suitability import suit_buildings
 from pb_jax.config import Draft, Settings, extras
+from pb_jax.config.defaults import ON_CELLS, ON_RAW_POINTS
 from pb_jax.data.builtin_features import FEATURES
 from pb_jax.data.calibrate import CropSize, calibrate, sample_crops
 from pb_jax.data.features import Feature, FeatureSet
@@ -22,7 +23,7 @@ from pb_jax.system.status import say
 _LANDSCAPE = extras.declared(Landscape, "augment")
 SETTINGS = _LANDSCAPE | {"data.roofs": bool}  # the type of each setting that only this package reads
 
-DEFAULTS: dict[str, dict[str, Any]] = {
+_DEFAULTS: dict[str, dict[str, Any]] = {
     "generic": {"data.layers": 1, "augment.thin_probability": 0.0, "augment.densities": (4.0, 64.0)},
     "airborne": {
         "data.layers": 2,
@@ -48,6 +49,13 @@ def preset_for(clouds: Sequence[Measurement]) -> str:
     spacing = np.median([one.spacing for one in clouds])
     width = np.median([np.ptp(one.bounds[:, :2], axis=0).max() for one in clouds])
     return "airborne" if spacing >= _LEAST_SPACING and width >= _LEAST_WIDTH else "generic"
+
+
+def defaults(preset: str, raw_points: bool) -> dict[str, Any]:
+    """Return the defaults that depend on the preset, or on whether the model labels raw points."""
+    values = _DEFAULTS[preset] | (ON_RAW_POINTS if raw_points else ON_CELLS)
+    # Many airborne deliveries lack echoes or intensity, while a room's colour is what tells a door from its wall.
+    return values | {"augment.drop_probability": 0.4} if raw_points and preset == "airborne" else values
 
 
 def feature_set(settings: Settings, custom: tuple[tuple[str, Feature], ...] = ()) -> FeatureSet:

@@ -31,7 +31,7 @@ ON_RAW_POINTS: dict[str, Any] = {
     "data.layers": 1,
     "data.direction_reach": 1.25,
     "augment.thin_probability": 0.7,
-    "augment.drop_probability": 0.35,
+    "augment.drop_probability": 0.1,
     "loss.lambda2": 2.0,
 }
 ON_CELLS: dict[str, Any] = {

@@ -57,7 +57,7 @@ class DataSettings(_Section):
     # The classes and their codes, as in `--class`. Derived: a class for each code present.
     classes: Classes = ClassTable.parse(["a=0", "b=1"])
     # The inputs of the network. Derived: `elevation`, and those of `rgb`, `intensity` and `echoes` that every cloud
-    # carries. A model of cells also gets `one` and `shape`.
+    # carries. A model of cells also gets `one` and `shape`, and an airborne model of raw points gets `climb`.
     features: Annotated[Names, Field(min_length=1)] = ("one", "rgb")
     # Pairs of (field, count) for the features that are fields of several channels.
     channels: tuple[tuple[str, PositiveInt], ...] = ()

@@ -7,7 +7,7 @@ cell however a survey is cut into files.
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,15 @@ def records_of(points: np.ndarray, fields: np.ndarray) -> np.ndarray:
     return records
 
 
+class _Store(NamedTuple):
+    """The stored points. Each chunk that was read gives a block one run of them."""
+
+    memory: np.ndarray  # [n, 4 + F]
+    disk: np.ndarray  # the rows that follow those
+    runs: np.ndarray  # [R, 2] the first row and the length of each run, sorted by block
+    first: np.ndarray  # [B + 1] each block's first run
+
+
 class BlockCloud(CloudFacts):
     """The points of one cloud, and of its neighbours' margins, by block."""
 
@@ -48,15 +57,12 @@ class BlockCloud(CloudFacts):
         # A stored point is x and y from its block's corner, z, the fields, and the bits of its row.
         self._memory = np.empty((MEMORY_BYTES // (4 * (len(names) + 4)), len(names) + 4), np.float32)
         self._disk, self._stored, runs = self._memory[:0], 0, []
-        self._samples, self._stride, self._ranges = (
-            list[np.ndarray](),
-            1,
-            np.full((2, len(names)), [[np.inf], [-np.inf]]),
-        )
+        self._samples, self._stride = list[np.ndarray](), 1
+        self._ranges = np.full((2, len(names)), [[np.inf], [-np.inf]])
         with ExitStack() as stack:
             spill = None
             for records, (stored, own_runs) in ordered_map(lambda one: (one, self._sorted(one)), chunks, 1):
-                self._measure(records[records["row"] >= 0] if records["row"][0] < 0 else records)
+                self._measure(records)
                 if spill is None and self._stored + len(stored) > len(self._memory):
                     cache_dir().mkdir(parents=True, exist_ok=True)
                     self._memory = self._memory[: self._stored]
@@ -86,18 +92,21 @@ class BlockCloud(CloudFacts):
         self._stored += len(stored)
 
     def _measure(self, records: np.ndarray) -> None:
-        """Note the fields' ranges, and keep every so-manieth point as a sample."""
-        if len(records):
+        """Note the ranges of the cloud's own fields, and keep evenly spaced points as a sample.
+
+        The sample includes the context, so that small files which adjoin scale their intensity alike.
+        """
+        if records["row"][0] >= 0:  # a chunk is all context, or none
             _extend_ranges(self._ranges, records["fields"])
-            self._samples.append(records[-self.points % self._stride :: self._stride].copy())
             self.points += len(records)
-        while self.points > 2 * _SAMPLE_POINTS * self._stride:
+        self._samples.append(records[-self._stored % self._stride :: self._stride].copy())
+        while self._stored + len(records) > 2 * _SAMPLE_POINTS * self._stride:
             self._samples, self._stride = [np.concatenate(self._samples)[::2]], 2 * self._stride
 
     def _index(self, runs: np.ndarray) -> None:
         runs = runs[np.lexsort((runs[:, 1], runs[:, 0]))]
         first = np.flatnonzero(np.r_[True, (runs[1:, :2] != runs[:-1, :2]).any(axis=1)])
-        self._runs, self._first = runs[:, 2:4].copy(), np.r_[first, len(runs)]
+        self._store = _Store(self._memory, self._disk, runs[:, 2:4].copy(), np.r_[first, len(runs)])
         self.blocks = runs[first, :2]  # [B, 2] lattice coordinates, sorted
         self.sizes, self.own_sizes = np.add.reduceat(runs[:, 3:], first).T  # [B] all points, and the cloud's own
 
@@ -123,22 +132,19 @@ class BlockCloud(CloudFacts):
         along = self.blocks[start:stop, 1]
         return start + np.flatnonzero((low[1] <= along) & (along <= high[1]))
 
-    def _arguments(self, blocks: np.ndarray) -> tuple:
-        return self._memory, self._disk, self._runs, self._first, blocks
-
     def _corners(self, blocks: np.ndarray, origin: np.ndarray) -> np.ndarray:
         corners = np.pad(self.blocks[blocks] * (self.grid * BLOCK_CELLS), ((0, 0), (0, 1)))
         return (corners - origin[None]).astype(np.float32)
 
     def gather(self, blocks: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the points [n, 3] of `blocks`, measured from `origin`, with their fields [n, F] and rows [n]."""
-        found = _gather(*self._arguments(blocks), self._corners(blocks, origin), self.sizes[blocks].sum())
+        found = _gather(self._store, blocks, self._corners(blocks, origin), self.sizes[blocks].sum())
         mapped.release(self._disk)
         return found
 
     def lowest_points(self, blocks: np.ndarray, origin: np.ndarray) -> np.ndarray:
         """Return the lowest point [n, 3] of each `SURROUND_PIXEL` square of `blocks`, measured from `origin`."""
-        found = _lowest(*self._arguments(blocks), self._corners(blocks, origin), self.grid * SURROUND_PIXEL)
+        found = _lowest(self._store, blocks, self._corners(blocks, origin), self.grid * SURROUND_PIXEL)
         mapped.release(self._disk)
         return found
 
@@ -146,7 +152,7 @@ class BlockCloud(CloudFacts):
         """Count about how many cells each block has on each of `LEVELS` grids that double: [B, LEVELS]."""
 
         def counted(blocks: np.ndarray) -> np.ndarray:
-            counts = _cell_counts(*self._arguments(blocks), self.grid)
+            counts = _cell_counts(self._store, blocks, self.grid)
             mapped.release(self._disk)
             return counts
 
@@ -201,50 +207,36 @@ def _by_block(
 
 
 @inlined
-def _run(memory: np.ndarray, disk: np.ndarray, run: np.ndarray) -> np.ndarray:
-    start = run[0] - len(memory)
-    return memory[run[0] : run[0] + run[1]] if start < 0 else disk[start : start + run[1]]
+def _run(store: _Store, run: int) -> np.ndarray:
+    start, length, held = store.runs[run, 0], store.runs[run, 1], len(store.memory)
+    return store.memory[start : start + length] if start < held else store.disk[start - held : start - held + length]
 
 
 @kernel
 def _gather(
-    memory: np.ndarray,
-    disk: np.ndarray,
-    runs: np.ndarray,
-    first: np.ndarray,
-    blocks: np.ndarray,
-    corners: np.ndarray,
-    count: int,
+    store: _Store, blocks: np.ndarray, corners: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    points, fields = np.empty((count, 3), np.float32), np.empty((count, memory.shape[1] - 4), np.float32)
+    points, fields = np.empty((count, 3), np.float32), np.empty((count, store.memory.shape[1] - 4), np.float32)
     rows, at = np.empty(count, np.float32), 0
     for number, block in enumerate(blocks):
-        for run in runs[first[block] : first[block + 1]]:
-            stored = _run(memory, disk, run)
+        for run in range(store.first[block], store.first[block + 1]):
+            stored = _run(store, run)
             for i in range(len(stored)):
                 for axis in range(3):
                     points[at, axis] = stored[i, axis] + corners[number, axis]
                 for column in range(fields.shape[1]):
                     fields[at, column] = stored[i, 3 + column]
-                rows[at] = stored[i, memory.shape[1] - 1]
+                rows[at] = stored[i, stored.shape[1] - 1]
                 at += 1
     return points, fields, rows.view(np.int32)
 
 
 @kernel
-def _lowest(
-    memory: np.ndarray,
-    disk: np.ndarray,
-    runs: np.ndarray,
-    first: np.ndarray,
-    blocks: np.ndarray,
-    corners: np.ndarray,
-    pixel: float,
-) -> np.ndarray:
+def _lowest(store: _Store, blocks: np.ndarray, corners: np.ndarray, pixel: float) -> np.ndarray:
     lowest = np.full((len(blocks), _SQUARES**2, 3), np.float32(np.inf))
     for number, block in enumerate(blocks):
-        for run in runs[first[block] : first[block + 1]]:
-            stored = _run(memory, disk, run)
+        for run in range(store.first[block], store.first[block + 1]):
+            stored = _run(store, run)
             for i in range(len(stored)):
                 square = int(stored[i, 0] / pixel) % _SQUARES * _SQUARES + int(stored[i, 1] / pixel) % _SQUARES
                 if stored[i, 2] + corners[number, 2] < lowest[number, square, 2]:
@@ -255,15 +247,13 @@ def _lowest(
 
 
 @kernel
-def _cell_counts(
-    memory: np.ndarray, disk: np.ndarray, runs: np.ndarray, first: np.ndarray, blocks: np.ndarray, grid: float
-) -> np.ndarray:
+def _cell_counts(store: _Store, blocks: np.ndarray, grid: float) -> np.ndarray:
     """A column of cells is a word with a bit for each, so cells that lie 64 apart count as one."""
     counts, one = np.zeros((len(blocks), LEVELS), np.int32), np.uint64(1)
     for number, block in enumerate(blocks):
         columns = np.zeros((LEVELS, BLOCK_CELLS, BLOCK_CELLS), np.uint64)
-        for run in runs[first[block] : first[block + 1]]:
-            stored = _run(memory, disk, run)
+        for run in range(store.first[block], store.first[block + 1]):
+            stored = _run(store, run)
             for i in range(len(stored)):
                 x, y = int(stored[i, 0] / grid) % BLOCK_CELLS, int(stored[i, 1] / grid) % BLOCK_CELLS
                 z = int(np.floor(stored[i, 2] / grid))

@@ -124,7 +124,7 @@ class CloudFacts(abc.ABC):
     @property
     @abc.abstractmethod
     def sample(self) -> np.ndarray:
-        """Evenly spaced records of the cloud itself, enough for statistics."""
+        """Evenly spaced records, enough for statistics."""
 
     @abc.abstractmethod
     def points_near(self, place: np.ndarray, radius: float) -> float:

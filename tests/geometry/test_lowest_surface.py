@@ -48,3 +48,17 @@ def test_a_wide_pit_is_ground():
     pit = (np.abs(points[:, :2] - 12) < 6).all(axis=1)
     points[pit, 2] = -10
     assert not LowestSurface(points, 1.0).heights(points[pit]).any()
+
+
+@pytest.mark.parametrize("density", [1, 0.3])
+def test_a_roof_is_climbed_but_a_terrace_with_a_ramp_is_not(density):
+    x, y = np.mgrid[0.5:240, 0.5:160].reshape(2, -1)
+    roof, terrace = ((np.abs(x - middle) < 16) & (np.abs(y - 80) < 16) for middle in (60, 180))
+    ramp = (np.abs(x - 180) < 8) * (y > 80) * np.clip(6 - (y - 96) / 7, 0, 6)
+    points = np.column_stack([x, y, np.maximum(6 * (roof | terrace), ramp)]).astype(np.float32)
+    surface = LowestSurface(points[np.random.default_rng(0).random(len(x)) < density], 1.0)
+    middles = np.float32([[60, 80, 6], [180, 80, 6]])
+    np.testing.assert_allclose(surface.heights(middles)[:, 3], 6)  # so the openings cannot tell them apart
+    on_roof, on_terrace = surface.climbs(middles)
+    assert on_roof.min() > 3.5 and on_terrace.max() < 0.5
+    assert not surface.climbs(points[:99]).any()

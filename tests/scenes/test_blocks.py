@@ -58,11 +58,11 @@ def test_searches_match_numpy(cloud):
     assert cloud.cell_counts().sum(axis=0).tolist() == cells
 
 
-def test_context_fills_blocks_but_is_not_measured():
+def test_context_fills_blocks_and_the_sample_but_is_not_counted():
     (own,), (context,) = chunks_of(XYZ[:100]), chunks_of(XYZ)
     context["row"] = -1
     cloud = blocks_of([own, context])
-    assert (cloud.points, cloud.own_sizes.sum(), cloud.sizes.sum(), len(cloud.sample)) == (100, 100, 5100, 100)
+    assert (cloud.points, cloud.own_sizes.sum(), cloud.sizes.sum(), len(cloud.sample)) == (100, 100, 5100, 5100)
     assert cloud.field_ranges == {"band": [-7, 92]}
 
 

@@ -12,7 +12,7 @@ from pb_jax.airborne import presets
 from pb_jax.api.inputs import Classes, Config
 from pb_jax.config import ClassTable, Draft
 from pb_jax.config.classes import MAX_CLASSES
-from pb_jax.config.defaults import DEFAULTS, ON_CELLS, ON_RAW_POINTS
+from pb_jax.config.defaults import DEFAULTS
 from pb_jax.config.files import from_config, load_config
 from pb_jax.data.builtin_features import FEATURES
 from pb_jax.data.classes import class_entries
@@ -73,10 +73,12 @@ def proposed_settings(clouds: Sequence[Measurement], raw_points: bool = True) ->
     sensed = [
         name for name in ("rgb", "intensity", "echoes") if all(carries(one, FEATURES[name].fields) for one in clouds)
     ]
+    preset = presets.preset_for(clouds)
+    heights = ("elevation", "climb") if preset == "airborne" else ("elevation",)
     return {
-        "data.preset": presets.preset_for(clouds),
+        "data.preset": preset,
         "data.grid": float(f"{grid:.2g}"),
-        "data.features": ("elevation", *sensed) if raw_points else ("one", "elevation", "shape", *sensed),
+        "data.features": (*heights, *sensed) if raw_points else ("one", "elevation", "shape", *sensed),
     }
 
 
@@ -113,8 +115,8 @@ def settled_by_clouds(
         draft = draft.filled(
             values | {"data.classes": known_classes(draft) or _proposed_classes(clouds[: len(training)])}
         )
-    preset, draft = draft.provisional.data.preset, draft.filled(ON_RAW_POINTS if raw_points else ON_CELLS)
-    draft = draft.filled({"data.preset": preset, "data.channels": (), **presets.DEFAULTS[preset]})
+    preset = draft.provisional.data.preset
+    draft = draft.filled({"data.preset": preset, "data.channels": (), **presets.defaults(preset, raw_points)})
     settings = draft.provisional
     if unused := dict(own).keys() - set(settings.data.features):
         raise InputError(f"the feature {min(unused)!r} is given, but data.features does not list it")
