@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 from pb_jax.airborne import landforms
 from pb_jax.airborne.earthworks import with_bridge, with_clearing, with_wall
 from pb_jax.airborne.landforms import Rng, between, random_frame
-from pb_jax.airborne.structures import LasClasses, with_buildings
+from pb_jax.airborne.structures import LasClasses, with_hall, with_town
 from pb_jax.config.settings import Fraction
 from pb_jax.data.crops import Crop
 from pb_jax.errors import InputError
@@ -31,7 +31,7 @@ class Landscape:
     walls: Fraction = 0.0  # the chance of a retaining wall, and after each of a further one
     bridges: Fraction = 0.0  # the chance of a cutting with a bridge over it
     towns: Fraction = 0.0  # the chance of generated houses
-    halls: Fraction = 0.0  # the chance of a generated hall, of up to 120 m
+    halls: Fraction = 0.0  # the chance of a generated hall of up to 100 m, or of a raised square like it
     noise: NonNegativeFloat = 0.0  # metres; the greatest deviation of the noise on z
     strips: Fraction = 0.0  # the chance that some points are offset by up to 15 cm, as in an overlapping flight strip
     outliers: Fraction = 0.0  # the chance of points far below or above all others
@@ -62,7 +62,7 @@ class Landscape:
                 crop = with_wall(crop, rng, self.classes, radius)
             self._reshape_ground(crop.points, rng, radius, built_up)
         if hall or happens(self.towns):
-            crop = with_buildings(crop, rng, self.classes, radius, hall=hall)
+            crop = (with_hall if hall else with_town)(crop, rng, self.classes, radius)
         if self.noise:
             crop.points[:, 2] += rng.standard_normal(len(crop), np.float32) * (self.noise * rng.random() ** 1.5)
         if happens(self.strips):

@@ -15,6 +15,8 @@ from pb_jax.data.crops import Crop
 from pb_jax.scenes.measure import ECHOES
 
 _LEAST_GROUND = 30  # points
+_LEAST_BEYOND = 10  # points past a hall's wall
+_SQUARES, _ENDLESS = 0.3, 2000.0  # the share of halls that are made squares on purpose, and half the side of those
 _MOST_HOUSES = 80
 _MOST_RISE = 12.0  # of the ground under a hall
 _CLEARANCE = 0.3  # what is this far above a new roof may stay, as a crown over it
@@ -91,28 +93,54 @@ def _add_building(roofs: _Roofs, middle: np.ndarray, half: np.ndarray, eaves: fl
         )
 
 
-def with_buildings(crop: Crop, rng: Rng, classes: LasClasses, radius: float, *, hall: bool) -> Crop:
-    """Put one hall, or from a few houses to a packed town, on the ground within `radius` of the crop's centre."""
+def with_town(crop: Crop, rng: Rng, classes: LasClasses, radius: float) -> Crop:
+    """Put from a few houses to a packed town on the ground within `radius` of the crop's centre."""
+    (u, v), z = random_frame(crop.points, rng), crop.points[:, 2]
+    if len(seats := np.flatnonzero((crop.labels == classes.ground) & crop.own)) < _LEAST_GROUND:
+        return crop
+    roofs = _Roofs(radius + 15, 0.5 if radius > 40 else 0.25)
+    for seat in rng.choice(seats, min(int(between(rng, 1, 2 + radius**2 / 12)), _MOST_HOUSES)):
+        middle, half = np.array([u[seat], v[seat]]), _half_sides(rng, 2, 8)
+        _add_building(roofs, middle, half, z[seat] + between(rng, 2.3, 10), False, rng)
+    return _lifted(crop, roofs, u, v, rng, classes, classes.building, crowns=rng.random() < 0.4)
+
+
+def with_hall(crop: Crop, rng: Rng, classes: LasClasses, radius: float) -> Crop:
+    """Put a hall on the ground near the crop's centre, or a raised square that looks just like one from nearby.
+
+    It is a hall if the cloud goes on beyond two opposite walls. Otherwise nothing shows that the level behind the wall
+    is not the ground. Calling that a roof would teach a network that all paving near a wall is one.
+    """
     (u, v), z, ground = random_frame(crop.points, rng), crop.points[:, 2], crop.labels == classes.ground
     if len(seats := np.flatnonzero(ground & crop.own)) < _LEAST_GROUND:
         return crop
-    roofs = _Roofs(radius + (130 if hall else 15), 0.5 if hall or radius > 40 else 0.25)
-    for seat in rng.choice(seats, 1 if hall else min(int(between(rng, 1, 2 + radius**2 / 12)), _MOST_HOUSES)):
-        middle, base, half = np.array([u[seat], v[seat]]), z[seat], _half_sides(rng, *((10, 60) if hall else (2, 8)))
-        if hall:
-            middle += rng.uniform(-0.8, 0.8, 2) * half
-            under = z[(np.abs(u - middle[0]) < half[0]) & (np.abs(v - middle[1]) < half[1]) & ground]
-            if np.ptp(under) > _MOST_RISE:
-                return crop
-            base = under.max()
-        _add_building(roofs, middle, half, base + (between(rng, 3, 16) if hall else between(rng, 2.3, 10)), hall, rng)
-    return _lifted(crop, roofs, u, v, rng, classes, crowns=not hall and rng.random() < 0.4)
+    seat, half, roofs = rng.choice(seats), _half_sides(rng, 10, 50), _Roofs(radius + 130, 0.5)
+    middle = np.array([u[seat], v[seat]]) + rng.uniform(-0.8, 0.8, 2) * half
+    if rng.random() < _SQUARES:  # a corner, or only an edge, with no far side
+        half = np.full(2, _ENDLESS)
+        middle = np.array([u[seat], v[seat]]) + half - [rng.uniform(0, radius), between(rng, 0.2, 20) * radius]
+    along, across = (u - middle[0]) / half[0], (v - middle[1]) / half[1]
+    under = z[(np.abs(along) < 1) & (np.abs(across) < 1) & ground & (crop.own | (half[0] < _ENDLESS))]
+    if not len(under) or np.ptp(under) > _MOST_RISE:
+        return crop
+    if _seen_beyond_both(along, across) or _seen_beyond_both(across, along):
+        _add_building(roofs, middle, half, under.max() + between(rng, 3, 16), True, rng)
+        return _lifted(crop, roofs, u, v, rng, classes, classes.building, crowns=False)
+    roofs.add(middle, half, under.max() + between(rng, 1.5, 9))
+    crop = _lifted(crop, roofs, u, v, rng, classes, classes.ground, crowns=rng.random() < 0.6)
+    return with_town(crop, rng, classes, radius) if rng.random() < 0.4 else crop
+
+
+def _seen_beyond_both(along: np.ndarray, across: np.ndarray) -> bool:
+    """Whether points lie outside both ends of a box. Their places [n] are in halves of its sides, from its middle."""
+    beside = along[np.abs(across) < 1]
+    return min((beside < -1).sum(), (beside > 1).sum()) >= _LEAST_BEYOND
 
 
 def _lifted(
-    crop: Crop, roofs: _Roofs, u: np.ndarray, v: np.ndarray, rng: Rng, classes: LasClasses, crowns: bool
+    crop: Crop, roofs: _Roofs, u: np.ndarray, v: np.ndarray, rng: Rng, classes: LasClasses, label: int, crowns: bool
 ) -> Crop:
-    """Move the last echoes under `roofs` onto them and their walls, and remove the earlier ones."""
+    """Move the last echoes under `roofs` onto them and their walls, with this `label`, and remove the earlier ones."""
     covered = np.flatnonzero(roofs.at(u, v) > -np.inf)
     u, v, z, labels = u[covered], v[covered], crop.points[covered, 2], crop.labels[covered]
     top, (number, total) = roofs.at(u, v), _echoes(crop, covered)
@@ -123,7 +151,9 @@ def _lifted(
     height = np.where(on_wall, top - (top - z) * rng.uniform(0, 0.9, len(z)), top + rng.normal(0, _NOISE, len(z)))
 
     points, new_labels, rows, stay = crop.points.copy(), crop.labels.copy(), crop.rows.copy(), np.ones(len(crop), bool)
-    points[covered[lifted], 2], new_labels[covered[lifted]] = height[lifted], classes.building
+    points[covered[lifted], 2], new_labels[covered[lifted]] = height[lifted], label
+    if label == classes.ground:
+        new_labels[covered[lifted & on_wall]] = classes.other
     stay[covered[~untouched & ~lifted]] = False
     rows[covered[lifted]] = with_one_echo(crop, covered[lifted], rng)  # even where a tree has stood
     blank = crop.blank | {"rgb"}  # a generated roof has the colours of the ground that it was lifted from

@@ -41,6 +41,9 @@ def test_moving_a_tile_by_whole_blocks_changes_nothing(home):
 def test_the_points_of_a_cell_get_answers_of_their_own(home):
     cloud, run = village(7, 20_000), pb_jax.load(home / "run")
     grid = run.settings.data.grid
+    cloud.xyz[::3, 2] += (
+        np.random.default_rng(0).uniform(0, 1, len(cloud.xyz[::3])) ** 2 * 3
+    )  # so classes meet in cells
     cloud = part(cloud, (cloud.xyz % grid > 0.005).all(axis=1) & (-cloud.xyz % grid > 0.005).all(axis=1))  # off faces
     _, first, cell = np.unique(cloud.xyz // grid, axis=0, return_index=True, return_inverse=True)
 
