@@ -57,6 +57,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     **{f"kpconv_{name}": _KPCONV | changes for name, changes in _STREAMS.items()},
     "linear": {"model.direction_head": "linear"},
     "kpconv_linear": _KPCONV | {"model.direction_head": "linear"},
+    "reused": {"batch.reuse": 5},
     "retro_plain": {"model.retro": True, "model.streams": ""},
     "retro_guided": {"model.retro": True},
 }

@@ -139,8 +139,9 @@ def main(
             report(kind, _pace(_train(arguments, home / kind, 6 * log_every, log_every)))
         if tile:
             report("labelling", _labelling(tile, home, 1000 * points))
-        for name in ("s3dis_kpconv", "s3dis_kpconv_baseline") if rooms else ():
-            report(name, _accuracy(name, rooms, home, room_steps))
+        if rooms:
+            for name in ("s3dis_kpconv", "s3dis_kpconv_baseline"):
+                report(name, _accuracy(name, rooms, home, room_steps))
     raise typer.Exit(tests.result())
 
 

@@ -28,7 +28,7 @@ def get_config() -> ConfigDict:
     config.crop.update(radius=22.0, max_points=4096, balance=0.5, cloud_balance=0.6)
     config.batch.update(crops=3.0, raw_share=0.75)
     config.augment.update(densities=(0.08, 20.0), thin_probability=0.85, mirror=0.5, scale=0.2, drop_probability=0.3)
-    config.augment.update(slope=0.8, landforms=0.5, clearings=0.25, walls=0.3, bridges=0.04, towns=0.15, halls=0.12)
+    config.augment.update(slope=0.8, landforms=0.5, clearings=0.25, walls=0.3, bridges=0.04, towns=0.25, halls=0.12)
     config.augment.update(noise=0.1, strips=0.25, outliers=0.3)
     config.loss.update(class_weights=(2.0, 1.0, 1.0, 1.3, 2.0), jaccard=0.0, lambda2=0.3)
     config.optimizer.update(learning_rate=0.005, weight_decay=0.03, warm_up=0.02)

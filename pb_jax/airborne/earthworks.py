@@ -20,7 +20,7 @@ def with_wall(crop: Crop, rng: Rng, classes: LasClasses, radius: float) -> Crop:
     """Raise or sink a part of the crop behind an upright wall, which passes within `radius` of its centre."""
     u, v = random_frame(crop.points, rng)
     u, v, kind = u + rng.uniform(-0.7, 0.7) * radius, v + rng.uniform(-0.7, 0.7) * radius, rng.random()
-    height, sunken = np.float32(between(rng, 1, 9)), rng.random() < 0.35
+    height, sunken = np.full(len(crop), between(rng, 1, 9), np.float32), rng.random() < 0.35
     if kind < 0.35:  # the edge of a terrace, which may bend
         inward = u + rng.uniform(-0.8, 0.8) * np.maximum(v, 0)
     elif kind < 0.6:  # its corner
@@ -31,7 +31,7 @@ def with_wall(crop: Crop, rng: Rng, classes: LasClasses, radius: float) -> Crop:
         height = height * np.clip((rng.uniform(0, 40) - v) * (between(rng, 0.06, 0.35) / height) + 1, 0, 1)
     if rng.random() < 0.3:  # unlike a roof, the top may be uneven
         height = height * (1 + rng.uniform(0, 0.3) * bumps(u, v, rng, 2, 15))
-    upward, height = -inward if sunken else inward, np.broadcast_to(height, u.shape)
+    upward = -inward if sunken else inward
     rise = np.where(inward > 0, -height if sunken else height, 0)
 
     ground = (crop.labels == classes.ground) & (height > 1)

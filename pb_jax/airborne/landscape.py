@@ -14,6 +14,7 @@ from pb_jax.data.crops import Crop
 from pb_jax.errors import InputError
 
 _HILLSIDES = 0.6  # the share of crops that `slope` acts on
+_TILTED_TOWNS = 0.5
 _MOST_OUTLIERS, _MOST_WALLS = 60, 3
 _BUILT_UP = (
     0.02  # a crop with this share of building points gets no landforms, which would make its roofs look like rock
@@ -49,8 +50,10 @@ class Landscape:
             return bool(chance) and rng.random() < chance
 
         radius = float(np.abs(crop.points[crop.own, :2]).max())
-        crop, hall = replace(crop, points=crop.points.copy()), happens(self.halls)
-        if not hall:  # it needs level ground
+        crop = replace(crop, points=crop.points.copy())
+        if happens(self.halls):  # it needs level ground
+            crop = with_hall(crop, rng, self.classes, radius)
+        else:
             built_up = self.classes.building >= 0 and (crop.labels == self.classes.building).mean() > _BUILT_UP
             if not built_up and happens(self.clearings):
                 crop = with_clearing(crop, rng, self.classes)
@@ -60,9 +63,11 @@ class Landscape:
                 if not happens(self.walls):
                     break
                 crop = with_wall(crop, rng, self.classes, radius)
-            self._reshape_ground(crop.points, rng, radius, built_up)
-        if hall or happens(self.towns):
-            crop = (with_hall if hall else with_town)(crop, rng, self.classes, radius)
+            # Some towns tilt with their hillside. Otherwise a top that follows the slope would always be a terrace.
+            tilted = (town := happens(self.towns)) and happens(_TILTED_TOWNS)
+            crop = with_town(crop, rng, self.classes, radius) if tilted else crop
+            self._reshape_ground(crop.points, rng, radius, built_up or tilted)
+            crop = with_town(crop, rng, self.classes, radius) if town and not tilted else crop
         if self.noise:
             crop.points[:, 2] += rng.standard_normal(len(crop), np.float32) * (self.noise * rng.random() ** 1.5)
         if happens(self.strips):

@@ -36,7 +36,7 @@ class LasClasses(NamedTuple):
     @staticmethod
     def of(table: ClassTable) -> "LasClasses":
         """Find those classes in a model's table."""
-        return LasClasses(*table.indices(np.array([2, 6, 7, 1])).tolist(), int(table.labels(np.array([17]))[0]))
+        return LasClasses(*table.indices(np.array([2, 6, 7, 1])).tolist(), *table.labels(np.array([17])).tolist())
 
     @property
     def has_buildings(self) -> bool:

@@ -36,7 +36,8 @@ class LowestSurface:
         coarse = _without_pits(_pooled(fine, 4))
         self._fine = np.stack([fine, _opened(fine, 2), _opened(fine, 7)], axis=-1)
         self._coarse = np.stack([_opened(coarse, 5), _opened(coarse, 15)], axis=-1)
-        self._squares, self._walked = {2: _pooled(fine, 2), 4: coarse}, None
+        self._squares = {2: _pooled(fine, 2), 4: coarse}
+        self._walked: np.ndarray | None = None
 
     def heights(self, points: np.ndarray) -> np.ndarray:
         """Return how many pixels [n, SCALES] each of `points` [n, 3] lies above the surface, narrowest window first."""

@@ -12,7 +12,7 @@ from pb_jax.config import Settings
 from pb_jax.data.parcels import Layout, Parcel
 from pb_jax.models.experiment import Experiment
 from pb_jax.system import devices
-from pb_jax.training.step import Moment, TrainState, loss_names, train_step
+from pb_jax.training.step import Moment, TrainState, loss_names, updated_state
 
 _MOST_STEPS = 8
 
@@ -33,7 +33,7 @@ def run_steps(
     """
     idle = steps_at_once(experiment.settings) - len(parcels)
     table = np.array([[1, *(value.view(np.int32) for value in moment)] for moment in moments], np.int32)
-    buffers = [parcel.buffers for parcel in (*parcels, *parcels[-1:] * idle)]
+    buffers = [parcel.buffers for parcel in [*parcels] + [parcels[-1]] * idle]
     return train_steps(state, buffers, np.pad(table, ((0, idle), (0, 0))), parcels[0].layout, experiment, turn)
 
 
@@ -55,8 +55,7 @@ def train_steps(
 
     def step(state: TrainState, own: tuple[Array, ...], row: Array) -> tuple[TrainState, Array]:
         moment = Moment(row[1], row[2], *jax.lax.bitcast_convert_type(row[3:], jnp.float32))  # type: ignore[arg-type]
-        # Not the jitted function, since only the outermost may have compiler options.
-        state, losses = train_step.__wrapped__(state, Parcel(own, layout).unpacked(), moment, experiment, turn)
+        state, losses = updated_state(state, Parcel(own, layout).unpacked(), moment, experiment, turn)
         return state, jnp.stack([losses[name] for name in loss_names(experiment)])
 
     def unless_idle(before: TrainState, item: tuple[tuple[Array, ...], Array]) -> tuple[TrainState, Array]:

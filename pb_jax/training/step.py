@@ -1,6 +1,5 @@
 """The training step: one pure function of the state, a batch and the schedules."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -138,10 +137,7 @@ def augmented(batch: Batch, keys: Array, pipeline: Pipeline, turn: bool) -> Batc
     return drop_features(batch, keys[1], pipeline)
 
 
-@functools.partial(
-    jax.jit, static_argnames=("experiment", "turn"), donate_argnames="state", compiler_options=COMPILER_OPTIONS
-)
-def train_step(
+def updated_state(
     state: TrainState, batch: Batch, moment: Moment, experiment: Experiment, turn: bool = False
 ) -> tuple[TrainState, Terms]:
     """Update the weights once. `turn` gives crops a new rotation first, for batches that are stored or reused."""
@@ -161,3 +157,9 @@ def train_step(
     factor = moment.norm_rate / NORM_RATE
     statistics = jax.tree.map(lambda old, new: old + factor * (new - old), variables["batch_stats"], statistics)
     return TrainState(variables | {"params": params, "batch_stats": statistics}, optimizer), losses
+
+
+# One step by itself, for a batch at hand. `dispatch.run_steps` is how a run takes its steps.
+train_step = jax.jit(
+    updated_state, static_argnames=("experiment", "turn"), donate_argnames="state", compiler_options=COMPILER_OPTIONS
+)

@@ -27,7 +27,7 @@ def test_all_that_is_raised_is_a_building_and_nothing_else_changes(tmp_path):
 
 def test_a_wide_raised_level_is_a_hall_only_if_the_ground_is_seen_beyond_it(tmp_path):
     field = central_crop(level_field(170), EXPERIMENT, tmp_path / "scene", radius=85.0)
-    field = replace(field, rank=np.where(field.rank < 12.0**2, field.rank, np.inf))  # the rest only surrounds it
+    field = replace(field, rank=np.where(field.rank < (12 / 85) ** 2, field.rank, np.inf))  # the rest only surrounds it
 
     def halls(crop):
         built = (with_hall(crop, np.random.default_rng(seed), INDICES, 12.0) for seed in range(30))

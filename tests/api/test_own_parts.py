@@ -213,7 +213,7 @@ def test_an_own_augmentation_acts_and_the_pipeline_can_be_sent_to_workers():
         features={"f": pb_jax.Feature(1, lambda crop: crop.points[:, 0])},
         overrides={"data.features": "f"},
     )
-    batch_at = cloudpickle.loads(cloudpickle.dumps(stream._data.batch_source()[0]))
+    batch_at = cloudpickle.loads(cloudpickle.dumps(stream._data.feed().batch_at))
     assert np.abs(batch_at(0).levels[0].points[..., 2]).max() < 0.05
     np.testing.assert_array_equal(batch_at(0).features, next(iter(stream)).features)
 

@@ -35,7 +35,7 @@ def of(program):
 def placeholders(tmp_path, monkeypatch):
     """The folders that a script's parser looks for."""
     monkeypatch.chdir(tmp_path)
-    for name in ("CHECKOUT", "FOLDER"):
+    for name in ("CHECKOUT", "FOLDER", "TILE"):
         (tmp_path / name).mkdir()
 
 

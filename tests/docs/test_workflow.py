@@ -266,8 +266,9 @@ def test_a_config_file(code, tmp_path, command):
 @snippet("stored-data.md", "np.load(")
 def test_reading_stored_batches(code, folder):
     pb_jax.prepare("DATA", "DIR", batches=2, overrides=TINY)
-    table, capacity = execute(code)["table"], np.load("DIR/batches/level0_mask.npy").shape[2]
-    assert table.shape == (2, 1, capacity, TINY["batch.neighbors"][0]) and table.max() == capacity
+    table, mask = execute(code)["table"], np.load("DIR/batches/level0_mask.npy")
+    assert table.shape == (2, 1, mask.shape[2], TINY["batch.neighbors"][0])
+    np.testing.assert_array_equal(table[..., 0], np.where(mask, np.arange(mask.shape[2]), mask.shape[2]))
 
 
 @snippet("datasets.md", "Source(")

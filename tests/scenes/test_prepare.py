@@ -133,7 +133,7 @@ def test_colour_depth_changes_nothing_and_black_is_no_colour(tmp_path):
     with pytest.raises(InputError, match="no values for red, green, blue"):
         experiment.pipeline.features.check(scenes[3], experiment.updated({"augment.drop": ()}).settings)
     clouds = [measure(array_source(coloured(scale))) for scale in (1, 0)]
-    assert proposed_settings(clouds[:1])["data.features"] == ("elevation", "rgb", "intensity")
+    assert proposed_settings(clouds[:1])["data.features"] == ("elevation", "climb", "rgb", "intensity")
     assert proposed_settings(clouds, raw_points=False)["data.features"] == ("one", "elevation", "shape", "intensity")
 
 

@@ -35,7 +35,7 @@ def flat(tree):
 def test_rematerialisation_recomputes_and_changes_nothing(model):
     assert error(flat(step(*model(model__remat=True))), flat(step(*model()))) < 1e-5
     products = [step.lower(*model(model__remat=on)).as_text().count("optimization_barrier") for on in (False, True)]
-    assert products[0] == 0 < products[1]
+    assert products[0] < products[1]  # dense layers have some barriers of their own
 
 
 def test_bfloat16_stays_close_and_keeps_float32_results(model):
