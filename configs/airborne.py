@@ -32,6 +32,6 @@ def get_config() -> ConfigDict:
     config.augment.update(noise=0.1, strips=0.25, outliers=0.3)
     config.loss.update(class_weights=(2.0, 1.0, 1.0, 1.3, 2.0), jaccard=0.0, lambda2=0.3)
     config.optimizer.update(learning_rate=0.005, weight_decay=0.03, warm_up=0.02)
-    config.train.update(steps=8_000)
+    config.train.update(steps=10_000)
     config.predict.update(asprs=True)
     return config
