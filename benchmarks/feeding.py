@@ -1,6 +1,6 @@
 """Measures whether the host would keep a GPU busy. It needs none, since a sleep stands in for the device's step.
 
-python benchmarks/feeding.py DATA [--step-ms 10] [--reuse N]
+python benchmarks/feeding.py FOLDER [--step-ms 10] [--reuse N]
 """
 
 import json

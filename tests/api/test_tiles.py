@@ -145,6 +145,6 @@ def test_adjoining_files_are_labelled_as_one_and_overlapping_ones_apart(either_r
         return pb_jax.read_cloud(next(path for path in written if path.name == "a.laz")).fields["confidence"]
 
     whole, alone = pb_jax.predict(run, cloud).confidence[west], confidence(tmp_path / "tiles", context=False)
-    assert np.abs(confidence(tmp_path / "tiles") - whole).max() < 1e-3 < 1e-2 < np.abs(alone - whole).max()
+    assert np.abs(confidence(tmp_path / "tiles") - whole).max() < 1e-4 < 1e-3 < np.abs(alone - whole).max()
     pb_jax.write_cloud(tmp_path / "tiles/scan.laz", village(8))
     np.testing.assert_array_equal(confidence(tmp_path / "tiles"), alone)
