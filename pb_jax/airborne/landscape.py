@@ -14,11 +14,10 @@ from pb_jax.data.crops import Crop
 from pb_jax.errors import InputError
 
 _HILLSIDES = 0.6  # the share of crops that `slope` acts on
-_TILTED_TOWNS = 0.5
+_TILTED_TOWNS = 0.5  # the share of generated towns that tilt with their hillside
 _MOST_OUTLIERS, _MOST_WALLS = 60, 3
-_BUILT_UP = (
-    0.02  # a crop with this share of building points gets no landforms, which would make its roofs look like rock
-)
+# A crop with this share of building points gets no landforms, which would make its roofs look like rock.
+_BUILT_UP = 0.02
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class LowestSurface:
         coarse = _without_pits(_pooled(fine, 4))
         self._fine = np.stack([fine, _opened(fine, 2), _opened(fine, 7)], axis=-1)
         self._coarse = np.stack([_opened(coarse, 5), _opened(coarse, 15)], axis=-1)
-        self._squares = {2: _pooled(fine, 2), 4: coarse}
+        self._lowest_fine, self._lowest_coarse = fine, coarse
         self._walked: np.ndarray | None = None
 
     def heights(self, points: np.ndarray) -> np.ndarray:
@@ -51,7 +51,7 @@ class LowestSurface:
 
     def _walked_to(self, side: int, step: float) -> np.ndarray:
         """The level that one reaches without climbing, for each square of 2 × 2 pixels."""
-        surface = self._squares[side]
+        surface = self._lowest_coarse if side == 4 else _pooled(self._lowest_fine, side)
         with np.errstate(invalid="ignore"):  # where a square is empty
             start = np.maximum(surface - _finer(self._coarse[..., -1], 4 // side), 0)
             return _finer(surface - least_climbs(surface, start, step, _TOLL * side), side // 2)

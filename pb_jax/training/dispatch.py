@@ -63,7 +63,7 @@ def train_steps(
         after, losses = step(before, *item)
         return jax.tree.map(functools.partial(jnp.where, item[1][0] > 0), after, before), losses
 
-    if len(buffers) == 1:  # a CPU runs the same step more slowly inside a loop
+    if len(buffers) == 1:  # a single step is never idle, and needs no loop
         state, losses = step(state, buffers[0], table[0])
         return state, losses[None]
     return jax.lax.scan(unless_idle, state, (tuple(map(jnp.stack, zip(*buffers, strict=True))), table))
